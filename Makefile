@@ -1,0 +1,41 @@
+# `make demo` and `make test` install whatever they need first.
+PYTHON ?= python3
+BIN := .venv/bin
+PACKAGES := tools/need-packages
+
+.PHONY: demo test lint gallery bench stress
+
+demo: .venv/.installed
+	@$(PACKAGES) lab
+	$(BIN)/deadpeer run keepalive --plot keepalive.png
+
+test: lint
+	@$(PACKAGES) lab warp tests
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+# The charts in plots/, and the measured tables in docs/.
+gallery: .venv/.installed
+	@$(PACKAGES) lab warp tests
+	$(BIN)/python tools/gallery.py
+
+bench: .venv/.installed-dev
+	@$(PACKAGES) lab warp tests
+	$(BIN)/python benchmarks/run.py
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || $(PACKAGES) venv
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/.installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@ .venv/.installed

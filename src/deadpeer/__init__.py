@@ -1,0 +1,45 @@
+"""When will this TCP connection notice that its peer is gone, why then, and what should I set?
+
+Names load on first use, so that importing the package costs nothing.
+"""
+
+from importlib import import_module
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from deadpeer.analysis.timeline import Outcome as Outcome
+    from deadpeer.model.errors import BadInput as BadInput
+    from deadpeer.model.errors import CannotRun as CannotRun
+    from deadpeer.model.errors import DeadpeerError as DeadpeerError
+    from deadpeer.model.errors import RunFailed as RunFailed
+    from deadpeer.model.options import Keepalive as Keepalive
+    from deadpeer.netns.experiment import experiment as experiment
+    from deadpeer.netns.lab import Lab as Lab
+    from deadpeer.netns.sockets import LabSocket as LabSocket
+    from deadpeer.usecases.result import Result as Result
+    from deadpeer.usecases.result import load as load
+    from deadpeer.usecases.result import plot as plot
+    from deadpeer.usecases.run import run as run
+
+_HOMES = {
+    "analysis.timeline": ["Outcome"],
+    "model.errors": ["BadInput", "CannotRun", "DeadpeerError", "RunFailed"],
+    "model.options": ["Keepalive"],
+    "netns.experiment": ["experiment"],
+    "netns.lab": ["Lab"],
+    "netns.sockets": ["LabSocket"],
+    "usecases.result": ["Result", "load", "plot"],
+    "usecases.run": ["run"],
+}
+__all__ = sorted(name for names in _HOMES.values() for name in names)  # noqa: PLE0605
+
+
+def __getattr__(name: str) -> object:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"deadpeer.{home}"), name)
+    raise AttributeError(f"module 'deadpeer' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from deadpeer.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""From packets and socket samples to labelled timelines. Needs no privileges."""

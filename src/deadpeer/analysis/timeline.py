@@ -1,0 +1,113 @@
+"""Packets, sockets, faults and calls on one clock."""
+
+from dataclasses import dataclass, field
+
+from deadpeer.analysis.flows import Connection, Packet
+from deadpeer.analysis.labeller import Labeller
+from deadpeer.analysis.lives import Life, socket_lives
+from deadpeer.analysis.refine import refine_labels
+from deadpeer.analysis.router import pair_sightings
+from deadpeer.formats.headers import segments
+from deadpeer.model.events import Event, FaultBegan, FaultCounted, FaultHealed, Side, Stopped, SubjectChosen, Warned
+from deadpeer.model.recording import Metadata, Recording
+
+
+@dataclass
+class FaultSpan:
+    description: str
+    began: float
+    healed: float | None = None
+    packets: int | None = None
+    """By iptables' own count."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of a socket. `ended` is false if it was still there when the run stopped."""
+
+    ended: bool
+    at_s: float | None
+    error: str | None
+    error_inferred: bool = False
+    cause: str | None = None
+    state: str | None = None
+    """The last one seen."""
+
+
+@dataclass
+class Timeline:
+    """Times are on the recording's clock; `since_start` counts them from the first packet."""
+
+    title: str
+    origin: float
+    end: float
+    connections: list[Connection]
+    events: list[Event]
+    lives: list[Life]
+    metadata: Metadata | None = None
+    subject: Life | None = None
+    faults: list[FaultSpan] = field(default_factory=list)
+
+    def since_start(self, t: float) -> float:
+        return round(t - self.origin, 6)
+
+    @property
+    def packets(self) -> list[Packet]:
+        return sorted((packet for each in self.connections for packet in each.packets or []), key=lambda each: each.t)
+
+    @property
+    def stop(self) -> Stopped | None:
+        return next((event for event in self.events[-1:] if isinstance(event, Stopped)), None)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [event.text for event in self.events if isinstance(event, Warned)]
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.outcome_of(self.subject)
+
+    def outcome_of(self, life: Life | None) -> Outcome:
+        if life is None:
+            return Outcome(ended=False, at_s=None, error=None)
+        at_s = None if life.gone_at is None else self.since_start(life.gone_at)
+        state = life.last.state if life.last else None
+        return Outcome(at_s is not None, at_s, life.error, life.error_inferred, life.cause, state)
+
+    def life_of(self, connection: Connection | None, side: Side) -> Life | None:
+        return next((life for life in self.lives if life.connection is connection and life.socket.side == side), None)
+
+
+def correlate(
+    title: str, connections: list[Connection], events: list[Event], metadata: Metadata | None = None
+) -> Timeline:
+    """The one correlator: for the lab's recordings, and for captures and ss logs from elsewhere."""
+    lives = socket_lives(events, connections, metadata.profile.delay_s if metadata else 0)
+    life_of = {(id(life.connection), life.socket.local): life for life in reversed(lives)}
+    for connection in connections:
+        for side in connection.flows if connection.packets else ():
+            sent = [packet for packet in connection.packets or [] if packet.sender == side]
+            refine_labels(sent, life_of.get((id(connection), connection.address(side))))
+    moments = [event.t for event in events] or [metadata.began if metadata else 0]
+    origin = min((connection.began for connection in connections), default=min(moments))
+    end = max([*(event.t for event in events), origin, *(connection.last_at for connection in connections)])
+    timeline = Timeline(title, origin, end, connections, events, lives, metadata)
+    faults: dict[int, FaultSpan] = {}
+    for event in events:
+        match event:
+            case SubjectChosen():
+                timeline.subject = next((life for life in lives if life.socket == event.socket), None)
+            case FaultBegan():
+                faults[event.fault] = FaultSpan(event.description, event.t)
+            case FaultHealed() if event.fault in faults:
+                faults[event.fault].healed = event.t
+            case FaultCounted() if event.fault in faults:
+                faults[event.fault].packets = event.packets
+    timeline.faults = list(faults.values())
+    return timeline
+
+
+def timeline_of(recording: Recording) -> Timeline:
+    labeller = Labeller(keep_packets=lambda _: True)
+    labeller.feed(pair_sightings(segments(recording.frames)))
+    return correlate(recording.metadata.script, labeller.connections, recording.events, recording.metadata)

@@ -1,0 +1,97 @@
+"""Showing runs: live while they go on, and whole afterwards."""
+
+import time
+
+from deadpeer.analysis.timeline import Timeline, timeline_of
+from deadpeer.cli import terminal
+from deadpeer.model.units import roughly
+from deadpeer.report.rows import rows_of
+from deadpeer.report.text import RowPrinter, heading
+from deadpeer.report.words import conclusion
+from deadpeer.usecases.runner import Job
+
+_SETTLE_S = 0.25
+"""A row is held back this long, until its packet has left the router or not, and its socket has been sampled."""
+
+
+class TimelinePrinter:
+    """Prints the rows of a growing timeline, each once."""
+
+    def __init__(self, *, fold: bool) -> None:
+        self._printer = RowPrinter(fold=fold)
+        self._printed: set[tuple[float, str, str, int]] = set()
+        self._has_heading = False
+
+    def print_until(self, timeline: Timeline, until: float) -> bool:
+        """Returns whether any rows are left."""
+        if not self._has_heading:
+            terminal.show(heading(timeline), "heading")
+            self._has_heading = True
+        fresh, seen = [], dict[tuple[float, str], int]()
+        rows = rows_of(timeline)
+        for row in (row for row in rows if row.t <= until):
+            seen[row.t, row.kind] = nth = seen.get((row.t, row.kind), 0) + 1
+            if (key := (row.t, row.kind, row.text, nth)) not in self._printed:
+                self._printed.add(key)
+                fresh.append(row)
+        for line in self._printer.lines(fresh, timeline.origin):
+            terminal.show(*line)
+        return bool(rows) and rows[-1].t > until
+
+    def finish(self, timeline: Timeline) -> None:
+        self.print_until(timeline, float("inf"))
+        for line in self._printer.flush(timeline.origin):
+            terminal.show(*line)
+        terminal.show()
+        terminal.paragraph(" ".join(conclusion(timeline)))
+
+
+class Progress:
+    """A status line for any number of jobs, and the live timeline of a single one in real time."""
+
+    def __init__(self, jobs: list[Job], printer: TimelinePrinter | None = None) -> None:
+        self._jobs, self._printer = jobs, printer
+        self._began = time.monotonic()
+        self._printed_size = 0
+        self._next_print = self._next_status = 0.0
+        self._next_notice = 60.0
+
+    def __call__(self) -> float:
+        elapsed_s = time.monotonic() - self._began
+        soon = self._printer is not None and self._print(self._printer, self._jobs[0])
+        if elapsed_s >= self._next_status + 0.9:
+            self._next_status = elapsed_s
+            terminal.status(self._status(elapsed_s))
+        if elapsed_s >= self._next_notice and not terminal.has_status_line():
+            self._next_notice *= 2
+            terminal.notice(self._status(elapsed_s))
+        return _SETTLE_S if soon else 1
+
+    def _print(self, printer: TimelinePrinter, job: Job) -> bool:
+        """Returns whether something waits to be printed."""
+        recording, now = job.recording, time.time()
+        if recording is None or recording.metadata.clock != "real":
+            return False
+        size = len(recording.frames) + len(recording.events)
+        # Until the first packet there is no zero to count from.
+        if size == self._printed_size or (not recording.frames and now - recording.metadata.began < 5):
+            return size != self._printed_size
+        if now >= self._next_print:
+            held_s = (
+                _SETTLE_S + recording.metadata.profile.delay_s + (0.2 if recording.metadata.profile.rate_bps else 0)
+            )
+            if not printer.print_until(timeline_of(recording), now - held_s):
+                self._printed_size = size
+            self._next_print = now + max(_SETTLE_S / 2, 20 * (time.time() - now))
+        return True
+
+    def _status(self, elapsed_s: float) -> str:
+        if len(self._jobs) > 1:
+            done = sum(job.finished for job in self._jobs)
+            return f"{done} of {len(self._jobs)} done after {roughly(round(elapsed_s))}"
+        (job,) = self._jobs
+        if job.recording is None:
+            return "starting the lab"
+        metadata = job.recording.metadata
+        waited_s = (time.time() if metadata.clock == "real" else job.clock) - metadata.began
+        return f"waiting: {roughly(round(max(0, waited_s)))} of at most {roughly(metadata.limit_s)}"

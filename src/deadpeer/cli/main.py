@@ -1,0 +1,55 @@
+"""The entry point: the commands, and how errors become exit codes."""
+
+import os
+import signal
+import sys
+
+import click
+
+from deadpeer.cli import doctor, explain, listing, run
+from deadpeer.cli.terminal import complain
+from deadpeer.model.errors import DeadpeerError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="deadpeer", prog_name="deadpeer")
+def deadpeer() -> None:
+    """When will this TCP connection notice that its peer is gone, why then, and what should I set?
+
+    \b
+    Start with:
+      deadpeer run keepalive --plot keepalive.png
+
+    Exit codes: 0 done, 1 budget missed or script failed, 2 bad input, 3 this machine cannot run it.
+    """
+
+
+for module in (listing, run, explain, doctor):
+    deadpeer.add_command(module.command)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        code = deadpeer.main(prog_name="deadpeer", standalone_mode=False)
+        sys.stdout.flush()
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        code = 2
+    except click.ClickException as error:
+        complain(error.format_message())
+        code = 2
+    except DeadpeerError as error:
+        complain(str(error))
+        code = error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        code = 128 + signal.SIGINT
+    except OSError as error:
+        if isinstance(error, BrokenPipeError):
+            code = 128 + signal.SIGPIPE
+        else:
+            remedy = "raise the limit with `ulimit -n 4096`" if error.errno == 24 else "free some, or fix the path"
+            complain(f"{error.filename or 'the system refused'}: {error.strerror}; {remedy}")
+            code = 3
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or the interpreter would try the flush again.
+    sys.exit(code)

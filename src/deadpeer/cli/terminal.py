@@ -1,0 +1,79 @@
+"""Results go to standard output; progress and notices to standard error."""
+
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+import msgspec
+
+_STYLES: dict[str, dict[str, Any]] = {
+    "heading": {"bold": True},
+    "dropped": {"fg": "red"},
+    "fault": {"fg": "yellow", "bold": True},
+    "heal": {"fg": "yellow"},
+    "warning": {"fg": "yellow"},
+    "ss": {"fg": "cyan"},
+    "call": {"bold": True},
+    "fold": {"dim": True},
+}
+
+
+def show(text: str = "", kind: str = "") -> None:
+    clear_status()
+    click.echo(click.style(text, **_STYLES[kind]) if kind in _STYLES and not os.environ.get("NO_COLOR") else text)
+
+
+def paragraph(text: str, indent: str = "") -> None:
+    """Prose, wrapped if it goes to a terminal."""
+    width = min(shutil.get_terminal_size().columns, 110) if sys.stdout.isatty() else 1 << 20
+    show(textwrap.fill(text, width, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False))
+
+
+def show_json(document: object) -> None:
+    clear_status()
+    click.echo(msgspec.json.encode(document))
+
+
+def notice(text: str) -> None:
+    from deadpeer.report.words import plain
+
+    clear_status()
+    click.echo(plain(text), err=True)
+
+
+def complain(text: str) -> None:
+    notice(text if text.startswith("Traceback") else f"deadpeer: {text}")
+
+
+def has_status_line() -> bool:
+    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def status(text: str) -> None:
+    """A line that the next one replaces. Only terminals get it."""
+    if has_status_line():
+        click.echo(f"\r\x1b[K{text[: shutil.get_terminal_size().columns - 1]}\r", err=True, nl=False)
+
+
+def clear_status() -> None:
+    status("")
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    from deadpeer.report.words import plain
+
+    grid = Table(*(Column(Text(plain(header)), overflow="fold") for header in headers), box=None, pad_edge=False)
+    for row in rows:
+        grid.add_row(*(Text(plain(cell)) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else 1000)
+    with console.capture() as captured:
+        console.print(grid)
+    show("\n".join(line.rstrip() for line in captured.get().splitlines()))

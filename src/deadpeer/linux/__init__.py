@@ -1,0 +1,1 @@
+"""Thin, typed access to kernel interfaces that Python lacks."""

@@ -1,0 +1,111 @@
+"""TCP sockets and their timers from sock_diag, the source that ss reads and then rounds.
+
+pyroute2's DiagSocket takes twenty times as long on a full table. Tests check this reader against ss.
+"""
+
+import os
+import socket
+import struct
+from collections.abc import Iterator
+
+from deadpeer.model.errors import CannotRun
+from deadpeer.model.events import SocketState, Timer
+from deadpeer.model.packets import endpoint
+
+_NETLINK_SOCK_DIAG = 4
+_SOCK_DIAG_BY_FAMILY, _NLMSG_ERROR, _NLMSG_DONE = 20, 2, 3
+_DUMP_REQUEST = 0x301
+_INFO, _MEMORY = 2, 7
+_DESTROYED_TCP_GROUPS = 0b101
+
+_STATES = (
+    *("UNKNOWN", "ESTAB", "SYN-SENT", "SYN-RECV", "FIN-WAIT-1", "FIN-WAIT-2"),
+    *("TIME-WAIT", "UNCONN", "CLOSE-WAIT", "LAST-ACK", "LISTEN", "CLOSING"),
+)
+_LISTENING = 1 << _STATES.index("LISTEN")
+_CONNECTED = 0xFFE & ~_LISTENING & ~(1 << _STATES.index("UNCONN"))
+# Newer kernels also report the delayed-ACK timer, which ends nothing.
+_TIMERS: dict[int, Timer] = {1: "on", 2: "keepalive", 3: "timewait", 4: "persist"}
+
+_HEADER = struct.Struct("=IH10x")
+_SOCKET = struct.Struct("=BBBB2s2s16s16s12xIII4xI")
+_ATTRIBUTE = struct.Struct("=HH")
+_TCP_INFO = struct.Struct("=4xB3xI40xII8xI72xI")
+
+Row = tuple[str, str, SocketState]
+"""Local endpoint, peer, state."""
+
+
+def _netlink(flags: int = 0) -> socket.socket:
+    netlink = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG)
+    netlink.setblocking(not flags)
+    return netlink
+
+
+def destruction_feed() -> socket.socket:
+    """Becomes readable whenever a full TCP socket of this namespace is freed."""
+    feed = _netlink(socket.SOCK_NONBLOCK)
+    feed.bind((0, _DESTROYED_TCP_GROUPS))
+    return feed
+
+
+class SocketTable:
+    """The sockets of the network namespace in which it was opened."""
+
+    def __init__(self) -> None:
+        self._netlink = _netlink()
+
+    def close(self) -> None:
+        self._netlink.close()
+
+    def connections(self) -> list[Row]:
+        return list(self._dump(_CONNECTED))
+
+    def listeners(self) -> list[Row]:
+        return list(self._dump(_LISTENING))
+
+    def _dump(self, states: int) -> Iterator[Row]:
+        extensions = 1 << _INFO - 1 | 1 << _MEMORY - 1
+        for family in (socket.AF_INET, socket.AF_INET6):
+            request = (72, _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST, family, socket.IPPROTO_TCP, extensions, states)
+            self._netlink.send(struct.pack("=IHH8xBBBxI48x", *request))
+            yield from self._replies()
+
+    def _replies(self) -> Iterator[Row]:
+        while True:
+            data, start = self._netlink.recv(32768), 0
+            while start < len(data):
+                length, kind = _HEADER.unpack_from(data, start)
+                if kind in (_NLMSG_DONE, _NLMSG_ERROR):
+                    if code := -struct.unpack_from("=i", data, start + 16)[0]:
+                        raise CannotRun(f"sock_diag failed ({os.strerror(code)}); run `sudo modprobe tcp_diag`")
+                    return
+                yield _row(data, start + 16, start + length)
+                start += length
+
+
+def _row(data: bytes, start: int, end: int) -> Row:
+    family, state, timer, retries, port, peer_port, address, peer, expires_ms, recv_q, send_q, inode = (
+        _SOCKET.unpack_from(data, start)
+    )
+    rto_s = rtt_s = silent_s = memory = memory_limit = None
+    backoff = unsent = 0
+    start += _SOCKET.size
+    while start < end:
+        length, kind = _ATTRIBUTE.unpack_from(data, start)
+        if kind == _INFO:
+            backoff, rto_us, since_data_ms, since_ack_ms, rtt_us, unsent = _TCP_INFO.unpack_from(data, start + 4)
+            rto_s, rtt_s, silent_s = rto_us / 1e6, rtt_us / 1e6, min(since_data_ms, since_ack_ms) / 1e3
+        elif kind == _MEMORY:
+            memory, memory_limit = struct.unpack_from("=II", data, start + 4)
+        start += length + 3 & ~3
+    size = 4 if family == socket.AF_INET else 16
+    running = _TIMERS.get(timer)
+    return (
+        endpoint(socket.inet_ntop(family, address[:size]), int.from_bytes(port)),
+        endpoint(socket.inet_ntop(family, peer[:size]), int.from_bytes(peer_port)),
+        SocketState(
+            *(_STATES[state], running, expires_ms / 1e3 if running else None, retries, recv_q, send_q, inode),
+            *(rto_s, rtt_s, backoff, unsent, silent_s, memory, memory_limit),
+        ),
+    )

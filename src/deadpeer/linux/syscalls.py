@@ -1,0 +1,52 @@
+"""System calls that Python 3.11 does not wrap."""
+
+import ctypes
+import os
+import signal
+
+NEWNS, NEWUSER, NEWPID, NEWNET = 0x20000, 0x10000000, 0x20000000, 0x40000000
+MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_BIND, MS_REC, MS_PRIVATE = 1, 2, 4, 8, 0x1000, 0x4000, 0x40000
+
+_MNT_DETACH = 2
+_PR_SET_PDEATHSIG = 1
+_SYS_PIDFD_GETFD = 438  # The same on every architecture.
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def call(function: str, *arguments: object) -> int:
+    """Call a function of libc, and raise OSError if it fails."""
+    widened = (ctypes.c_long(value) if isinstance(value, int) else value for value in arguments)
+    result: int = getattr(_libc, function)(*widened)
+    if result == -1:
+        code = ctypes.get_errno()
+        raise OSError(code, f"{function}: {os.strerror(code)}")
+    return result
+
+
+def unshare(flags: int) -> None:
+    call("unshare", flags)
+
+
+def setns(descriptor: int, kind: int) -> None:
+    call("setns", descriptor, kind)
+
+
+def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
+    call("mount", os.fsencode(source), os.fsencode(target), kind.encode(), flags, options.encode() or None)
+
+
+def detach(target: str) -> None:
+    call("umount2", os.fsencode(target), _MNT_DETACH)
+
+
+def prctl(option: int, first: int = 0, second: int = 0) -> None:
+    call("prctl", option, first, second, 0, 0)
+
+
+def die_with_parent() -> None:
+    prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def pidfd_getfd(pidfd: int, descriptor: int) -> int:
+    return call("syscall", _SYS_PIDFD_GETFD, pidfd, descriptor, 0)

@@ -1,0 +1,39 @@
+"""Errors, divided by whose problem they are. Each message names the cause and the remedy."""
+
+from collections.abc import Iterable
+
+
+class DeadpeerError(Exception):
+    """Base of every error that deadpeer raises on purpose."""
+
+    exit_code = 1
+
+
+class RunFailed(DeadpeerError):
+    """The user's script or program failed, or took the lab down with it."""
+
+
+class BadInput(DeadpeerError, ValueError):
+    """A name, value or file is wrong."""
+
+    exit_code = 2
+
+
+class CannotRun(DeadpeerError):
+    """This machine cannot do what was asked."""
+
+    exit_code = 3
+
+
+class Unsupported(CannotRun):
+    """The lab works, but this kernel or clock lacks something that one run needs."""
+
+
+def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    """The end of an error message: the closest known word, else `otherwise`, else all of them."""
+    import difflib
+
+    choices = list(known)
+    if close := difflib.get_close_matches(word, choices, n=1):
+        return f"did you mean {close[0]}?"
+    return otherwise or f"choose from {', '.join(choices)}"

@@ -1,0 +1,152 @@
+"""What a run observes, apart from packets. These are measurements only; `analysis` draws the conclusions.
+
+`t` is seconds since the epoch on the lab's clock, which is never stepped. A change here is a change to the recording
+format: see docs/recordings.md.
+"""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from deadpeer.model.options import Options
+
+Side = Literal["client", "server"]
+Timer = Literal["on", "keepalive", "timewait", "persist", "unknown"]
+
+
+class SocketId(NamedTuple):
+    side: Side
+    local: str
+    peer: str
+
+
+class SocketState(Struct, frozen=True, omit_defaults=True):
+    """One socket as sock_diag or ss shows it. States and timers have ss's names."""
+
+    state: str
+    timer: Timer | None = None
+    expires_s: float | None = None
+    retries: int = 0
+    """Retransmissions, or unanswered probes."""
+    recv_q: int = 0
+    send_q: int = 0
+    inode: int = 0
+    """0 when no process holds the socket: half-open, not yet accepted, or closed."""
+    rto_s: float | None = None
+    rtt_s: float | None = None
+    backoff: int = 0
+    unsent: int = 0
+    silent_s: float | None = None
+    """Time since the peer was last heard."""
+    memory: int | None = None
+    """Bytes charged to the receive queue (skmem r), and below, their limit (skmem rb)."""
+    memory_limit: int | None = None
+
+
+class _Event(Struct, frozen=True, tag_field="event", omit_defaults=True):
+    t: float
+
+
+class Sampled(_Event, frozen=True, tag="sample"):
+    socket: SocketId
+    state: SocketState
+
+
+class Gone(_Event, frozen=True, tag="gone"):
+    """The socket has left the kernel's table."""
+
+    socket: SocketId
+
+
+class SubjectChosen(_Event, frozen=True, tag="subject"):
+    socket: SocketId
+
+
+class OptionsRead(_Event, frozen=True, tag="options"):
+    socket: SocketId
+    options: Options
+
+
+class Called(_Event, frozen=True, tag="call"):
+    """A system call returned."""
+
+    socket: SocketId
+    call: str
+    result: int = 0
+    error: str | None = None
+
+
+class FaultBegan(_Event, frozen=True, tag="fault"):
+    fault: int
+    description: str
+    rules: list[str] = []
+    took_s: float = 0
+
+
+class FaultHealed(_Event, frozen=True, tag="heal"):
+    fault: int
+
+
+class FaultCounted(_Event, frozen=True, tag="counter"):
+    """iptables' own count of the packets that the fault stopped."""
+
+    fault: int
+    packets: int
+
+
+class SsRan(_Event, frozen=True, tag="ss"):
+    side: Side
+    text: str
+
+
+class Noted(_Event, frozen=True, tag="note"):
+    text: str
+    values: dict[str, float | str | bool | None] = {}
+
+
+class Printed(_Event, frozen=True, tag="output"):
+    source: str
+    text: str
+
+
+class ProgramBegan(_Event, frozen=True, tag="spawn"):
+    side: Side
+    source: str
+    command: list[str]
+
+
+class ProgramExited(_Event, frozen=True, tag="exit"):
+    side: Side
+    source: str
+    code: int
+
+
+class Warned(_Event, frozen=True, tag="warning"):
+    """Something that makes the recording less than complete."""
+
+    text: str
+
+
+class Stopped(_Event, frozen=True, tag="stop"):
+    reason: Literal["done", "limit", "failed", "interrupted"]
+    detail: str = ""
+    """The traceback of a failure, or where the script stood at the limit."""
+
+
+Event = (
+    Sampled
+    | Gone
+    | SubjectChosen
+    | OptionsRead
+    | Called
+    | FaultBegan
+    | FaultHealed
+    | FaultCounted
+    | SsRan
+    | Noted
+    | Printed
+    | ProgramBegan
+    | ProgramExited
+    | Warned
+    | Stopped
+)

@@ -1,0 +1,55 @@
+"""Packets: as captured, and as decoded."""
+
+import socket
+from typing import NamedTuple
+
+FIN, SYN, RST, PSH, ACK, URG, ECE, CWR = (1 << bit for bit in range(8))
+ICMP = 1 << 8
+"""In place of TCP flags: an ICMP error about the flow, which travels against the packet it quotes."""
+
+SEQUENCE_MASK = 2**32 - 1
+
+Frame = tuple[float, int, bytes, int]
+"""Time, link type, the captured bytes, and the length on the wire."""
+
+Route = bytes | tuple[str, str]
+"""One direction of a flow: both addresses and ports as they stand in the headers, or as text."""
+
+
+class Extras(NamedTuple):
+    """What only a few packets carry."""
+
+    mss: int | None = None
+    window_scale: int | None = None
+    icmp: str | None = None
+    mtu: int | None = None
+
+
+Segment = tuple[float, Route, int, int, int, int, int, int, int, Extras | None]
+"""Time, route, seq, ack, flags, window, payload length, IP id, place, extras.
+
+A plain tuple, because captures hold millions. The place tells apart two sightings of one packet: it is the interface
+index times two, plus one if the packet was leaving.
+"""
+
+
+def endpoint(address: str, port: int | str) -> str:
+    if address.startswith("::ffff:") and "." in address:
+        address = address.removeprefix("::ffff:")
+    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+
+
+def split_endpoint(text: str) -> tuple[str, str]:
+    address, _, port = text.rpartition(":")
+    return address.strip("[]"), port
+
+
+def ends(route: Route) -> tuple[str, str]:
+    """Source and destination."""
+    if not isinstance(route, bytes):
+        return route
+    family, size = (socket.AF_INET, 4) if len(route) == 12 else (socket.AF_INET6, 16)
+    return (
+        endpoint(socket.inet_ntop(family, route[:size]), int.from_bytes(route[-4:-2])),
+        endpoint(socket.inet_ntop(family, route[size:-4]), int.from_bytes(route[-2:])),
+    )

@@ -1,0 +1,46 @@
+"""Everything that one run measured."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from deadpeer.model.events import Event, Side, Stopped
+from deadpeer.model.packets import Frame
+from deadpeer.model.profile import Profile
+from deadpeer.model.settings import Choices
+
+LAB_LINK_TYPE = 276
+"""LINKTYPE_LINUX_SLL2: it says on which side of the router a packet was seen."""
+SNAP_LENGTH = 128
+"""Room for every header. A longer one overflows tcpdump's ring in a burst."""
+
+
+class Metadata(Struct, frozen=True):
+    script: str
+    summary: str
+    kernel: str
+    hz: int
+    clock: Literal["real", "virtual"]
+    began: float
+    limit_s: float
+    subject: Side
+    choices: Choices
+    """The script's defaults, with the flags on top."""
+    sysctls: dict[str, str]
+    """As read back from the lab."""
+    profile: Profile
+
+    def machine(self) -> str:
+        return f"Linux {self.kernel}, HZ={self.hz}, {self.clock} time"
+
+
+class Recording(Struct):
+    metadata: Metadata
+    events: list[Event] = []
+    frames: list[Frame] = []
+
+    @property
+    def stop(self) -> Stopped | None:
+        """None while the run goes on, or if it was killed."""
+        last = self.events[-1] if self.events else None
+        return last if isinstance(last, Stopped) else None

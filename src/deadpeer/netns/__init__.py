@@ -1,0 +1,1 @@
+"""The lab: three network namespaces, and the worker process that runs scripts in them."""

@@ -1,0 +1,45 @@
+"""The instruments of one run, which the public `Lab` and its hosts work with."""
+
+from collections.abc import Callable
+from typing import Any
+
+from deadpeer.model.events import Side, SocketId
+from deadpeer.model.settings import Choices, Settings, option_values
+from deadpeer.model.units import Duration, seconds
+from deadpeer.netns.capture import Capture
+from deadpeer.netns.firewall import Firewall
+from deadpeer.netns.journal import Journal
+from deadpeer.netns.loop import Loop
+from deadpeer.netns.output import Output
+from deadpeer.netns.topology import Topology
+from deadpeer.netns.tracker import Tracker
+from deadpeer.netns.wire import Wire
+
+
+class Bench:
+    def __init__(
+        self, topology: Topology, capture: Capture, journal: Journal, subject: Side, defaults: Choices, flags: Choices
+    ) -> None:
+        self.topology, self.journal = topology, journal
+        self._defaults, self._flags = defaults, flags
+        self.settings = Settings.of(defaults | flags)
+        self.loop = Loop(journal)
+        self.firewall = Firewall(topology.router, journal, ipv6=self.settings.ipv6)
+        self.wire = Wire(capture, self.loop, journal)
+        self.tracker = Tracker(topology, self.loop, journal, subject)
+        self.outputs: list[Output] = []
+        self.on_failure: Callable[[BaseException], object] = lambda _: None
+        self.wire.listeners.append(self.tracker.sample_soon)
+        self.tracker.imposed = self._imposed_on_subject
+
+    def subject_options(self, own: Choices) -> dict[str, Any]:
+        """The script's defaults, then what it asked for this socket, then the user's flags."""
+        return option_values(self._defaults | own | self._flags)
+
+    def wait_until(self, condition: Callable[[], object], timeout: Duration | None = None) -> bool:
+        with self.loop.changed:
+            self.tracker.sample()
+            return bool(self.loop.changed.wait_for(condition, None if timeout is None else seconds(timeout)))
+
+    def _imposed_on_subject(self, identity: SocketId) -> dict[str, Any]:
+        return self.subject_options({}) if identity == self.tracker.subject else {}

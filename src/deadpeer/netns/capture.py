@@ -1,0 +1,76 @@
+"""tcpdump on the router. A delivered packet is seen twice, coming and going; a dropped one only coming."""
+
+import fcntl
+import os
+import re
+import select
+import signal
+import struct
+import subprocess
+
+from deadpeer.linux import capabilities
+from deadpeer.linux.namespaces import NetworkNamespace
+from deadpeer.linux.tools import TOOL_ENVIRONMENT, find_tool
+from deadpeer.model.errors import CannotRun
+from deadpeer.model.packets import Frame
+from deadpeer.model.recording import LAB_LINK_TYPE, SNAP_LENGTH
+
+_FILE_HEADER_SIZE = 24
+_RECORD = struct.Struct("=IIII")
+_STATISTICS = re.compile(rb"(\d+) packets? captured, (\d+) packets? received by filter, (\d+) packets? dropped")
+_FILTER = "tcp or icmp or (icmp6 and ip6[40] < 128)"
+
+
+class Capture:
+    """Returns once tcpdump listens."""
+
+    def __init__(self, router: NetworkNamespace) -> None:
+        # Without --immediate-mode and -U, tcpdump keeps the last second to itself and loses it at the stop.
+        command = [find_tool("tcpdump"), "-i", "any", "-y", "LINUX_SLL2", "-n", "--immediate-mode", "-U"]
+        command += ["-s", str(SNAP_LENGTH), "-B", "4096", "-w", "-", *(["-Z", "root"] if os.geteuid() == 0 else [])]
+        with router.inside(), capabilities.lent():
+            self._process = subprocess.Popen(
+                [*command, _FILTER], stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=TOOL_ENVIRONMENT, bufsize=0
+            )
+        assert self._process.stdout and self._process.stderr
+        self._messages = self._process.stderr
+        self.descriptor = self._process.stdout.fileno()
+        self._buffer = b""
+        self._skip = _FILE_HEADER_SIZE
+        self._count = 0
+        said = b""
+        while not re.search(rb"listening on.*\n", said):
+            if not (more := self._messages.read(4096)):
+                raise CannotRun(f"tcpdump (4.99 or later) did not start: {said.decode(errors='replace').strip()}")
+            said += more
+        if os.geteuid() == 0:  # Other users have a small allowance of pipe memory.
+            fcntl.fcntl(self.descriptor, fcntl.F_SETPIPE_SZ, 1 << 20)
+
+    def read(self) -> list[Frame]:
+        if not (more := os.read(self.descriptor, 1 << 18)):
+            raise CannotRun("tcpdump ended in the middle of the run; something killed it")
+        data, start, frames = self._buffer + more, self._skip, []
+        while start + _RECORD.size <= len(data):
+            whole_s, microseconds, length, wire_length = _RECORD.unpack_from(data, start)
+            end = start + _RECORD.size + length
+            if end > len(data):
+                break
+            frames.append((whole_s + microseconds / 1e6, LAB_LINK_TYPE, data[end - length : end], wire_length))
+            start = end
+        self._buffer, self._skip = data[start:], max(0, start - len(data))
+        self._count += len(frames)
+        return frames
+
+    def drain(self) -> tuple[list[Frame], int]:
+        """All that the kernel has handed to tcpdump so far, and how many sightings were lost."""
+        self._process.send_signal(signal.SIGUSR1)
+        said = b""
+        while not (statistics := _STATISTICS.search(said)):
+            if not (more := self._messages.read(4096)):
+                raise CannotRun("tcpdump ended in the middle of the run; something killed it")
+            said += more
+        received, lost = int(statistics[2]), int(statistics[3])
+        frames = []
+        while self._count < received - lost and select.select([self.descriptor], [], [], 5)[0]:
+            frames += self.read()
+        return frames, max(lost, received - self._count)

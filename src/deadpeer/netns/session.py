@@ -1,0 +1,269 @@
+"""The life of one lab's process: build, wait for the order, run the script, stop.
+
+The script has the main thread, and may block as it likes. The observer has another, and it alone ends the run, so the
+limit holds whatever the script is doing. This process is PID 1 of its namespace: all it started ends with it.
+"""
+
+import errno
+import os
+import signal
+import socket
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from types import FrameType
+from typing import Literal, NoReturn, Protocol
+
+import msgspec
+
+from deadpeer.formats.profiles import load_profile
+from deadpeer.linux import namespaces, sockopts
+from deadpeer.linux.sysctl import kernel_hz, read_sysctls, write_sysctl
+from deadpeer.model.errors import CannotRun, DeadpeerError, RunFailed, Unsupported
+from deadpeer.model.events import Stopped, Warned
+from deadpeer.model.profile import Profile
+from deadpeer.model.recording import Metadata
+from deadpeer.model.sysctls import TIMER_DEFAULTS
+from deadpeer.netns import protocol
+from deadpeer.netns.bench import Bench
+from deadpeer.netns.capture import Capture
+from deadpeer.netns.experiment import Experiment, load
+from deadpeer.netns.journal import Journal
+from deadpeer.netns.lab import Lab
+from deadpeer.netns.link import shape_link
+from deadpeer.netns.output import Output
+from deadpeer.netns.sockets import LabSocket
+from deadpeer.netns.topology import LEGS, PINNED_SYSCTLS, Topology
+
+DEFAULT_LIMIT_S = 3 * 3600
+"""Long enough for keepalive at its defaults."""
+
+_ENDINGS = {errno.ETIMEDOUT, errno.ECONNRESET, errno.ECONNREFUSED, errno.EPIPE, errno.EHOSTUNREACH, errno.ENETUNREACH}
+_ENDINGS.add(errno.EACCES)  # What IPv6 makes of "administratively prohibited".
+_PACKAGE = str(Path(__file__).parent.parent)
+
+
+class Machine(Protocol):
+    clock: Literal["real", "virtual"]
+
+    def prepare(self, order: protocol.Order) -> None:
+        """Make the caller's files available."""
+
+
+def run_lab(line: socket.socket, machine: Machine) -> NoReturn:
+    journal = Journal(line)
+    try:
+        try:
+            namespaces.own_mounts()
+        except OSError as error:
+            raise namespaces.forbidden(error, as_root=os.geteuid() == 0) from None
+        topology = Topology()
+        capture = Capture(topology.router)
+        journal.emit(protocol.Ready())
+        order = _receive_order(line)
+        machine.prepare(order)
+        journal = Journal(line)
+        _Session(topology, capture, journal, order, machine).run()
+    except DeadpeerError as error:
+        journal.emit(protocol.Refused.of(error))
+    except BaseException:
+        with suppress(OSError):
+            journal.emit(protocol.Refused.of(CannotRun(f"the lab broke down:\n{traceback.format_exc()}")))
+    finally:
+        os._exit(0)
+
+
+def _receive_order(line: socket.socket) -> protocol.Order:
+    deframer = protocol.Deframer()
+    while data := line.recv(1 << 16):
+        for _, body in deframer.feed(data):
+            return protocol.decode_order(body)
+    os._exit(0)
+
+
+def _users_traceback(error: BaseException) -> str:
+    report = traceback.TracebackException.from_exception(error)
+    while (
+        report.stack and report.stack[0].filename.startswith(_PACKAGE) and "/shipped/" not in report.stack[0].filename
+    ):
+        del report.stack[0]
+    return "".join(report.format()).rstrip()
+
+
+class _Session:
+    def __init__(
+        self, topology: Topology, capture: Capture, journal: Journal, order: protocol.Order, machine: Machine
+    ) -> None:
+        self._order, self._journal = order, journal
+        printed = self._take_callers_place()
+        self._experiment, summary = self._load()
+        if self._experiment.warp_only and machine.clock != "virtual":
+            raise Unsupported(f"{order.script.name} changes a machine-wide setting, so it needs a guest; add --warp")
+        self._bench = bench = Bench(
+            topology, capture, journal, self._experiment.subject, self._experiment.defaults, order.flags
+        )
+        bench.outputs.append(Output("script", printed, bench.loop, journal))
+        bench.on_failure = self._script_raised
+        self._limit_s = bench.settings.limit_s or DEFAULT_LIMIT_S
+        self._stop: tuple[Literal["done", "failed"], str] | None = None
+        profile = self._configure()
+        self._began = journal.now()
+        self._metadata = Metadata(
+            script=order.script.name,
+            summary=summary,
+            kernel=os.uname().release,
+            hz=kernel_hz(),
+            clock=machine.clock,
+            began=self._began,
+            limit_s=self._limit_s,
+            subject=self._experiment.subject,
+            choices=self._experiment.defaults | order.flags,
+            sysctls=read_sysctls([*TIMER_DEFAULTS, *PINNED_SYSCTLS, *bench.settings.sysctls]),
+            profile=profile,
+        )
+
+    def run(self) -> None:
+        self._journal.emit(protocol.Started(self._metadata))
+        self._bench.loop.at(self._began + self._limit_s, self._on_limit)
+        if self._metadata.clock == "virtual":
+            self._tick()
+        observer = threading.Thread(target=self._observe, daemon=True)
+        observer.start()
+        lab, frames = Lab(self._bench, self._order.script.parameters), []
+
+        def keep_frame(frame: FrameType, *_: object) -> None:
+            # Or the script's return would close its sockets, and that would look like their end.
+            frames.append(frame)
+            sys.setprofile(None)
+
+        try:
+            sys.setprofile(keep_frame)
+            self._experiment.function(lab)
+            self._ask_to_stop("done")
+        except BaseException as error:
+            self._script_raised(error)
+        observer.join()
+
+    def _take_callers_place(self) -> int:
+        """Take on the caller's directory, environment and import path. Returns where our own output now goes."""
+        os.chdir(self._order.directory)
+        os.environb.clear()
+        os.environb.update(self._order.environment)
+        for name in ("no_proxy", "NO_PROXY"):  # No proxy can be reached from here.
+            os.environ[name] = ",".join(["*", *LEGS, *(address for leg in LEGS.values() for address in leg.addresses)])
+        sys.path[:] = [str(Path(self._order.script.path).parent), *self._order.import_path]
+        sys.argv = [self._order.script.path]
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        reader, writer = os.pipe()
+        os.dup2(writer, 1)
+        os.dup2(writer, 2)
+        os.close(writer)
+        return reader
+
+    def _load(self) -> tuple[Experiment, str]:
+        try:
+            return load(self._order.script)
+        except DeadpeerError as error:
+            path = self._order.script.path
+            raise type(error)(str(error) if path in str(error) else f"{path}: {error}") from None
+        except BaseException as error:
+            raise RunFailed(_users_traceback(error)) from None
+
+    def _configure(self) -> Profile:
+        bench, settings = self._bench, self._bench.settings
+        if settings.ipv6 and not bench.topology.has_ipv6:
+            raise Unsupported("this kernel has IPv6 turned off; leave out --ipv6, or add --warp")
+        for namespace in bench.topology.hosts.values():
+            with namespace.inside():
+                for name, value in settings.sysctls.items():
+                    write_sysctl(name, value)
+        with socket.socket() as trial:
+            sockopts.set_options(trial.fileno(), bench.subject_options({}))
+        names = "".join(f"{leg.addresses[settings.ipv6]} {side}\n" for side, leg in LEGS.items())
+        with suppress(FileNotFoundError):
+            namespaces.replace_file("/etc/hosts", f"127.0.0.1 localhost {os.uname().nodename}\n::1 localhost\n{names}")
+        link = {name: getattr(settings, name) for name in ("delay_s", "loss", "rate_bps")}
+        profile = load_profile(settings.network)
+        profile = msgspec.structs.replace(profile, **{name: link[name] for name in link if link[name] is not None})
+        shape_link(bench, profile)
+        return profile
+
+    def _script_raised(self, error: BaseException) -> None:
+        ended = isinstance(error, OSError) and error.errno in _ENDINGS and self._is_result(errno.errorcode[error.errno])
+        if ended or (isinstance(error, SystemExit) and not error.code):
+            self._ask_to_stop("done")
+            return
+        if isinstance(error, DeadpeerError):
+            lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == sys.argv[0]]
+            where = f"{sys.argv[0]}:{lines[-1]}: " if lines and not self._order.script.parameters else ""
+            self._journal.emit(protocol.Refused.of(type(error)(f"{where}{error}")))
+        self._ask_to_stop("failed", _users_traceback(error))
+
+    def _is_result(self, error_name: str) -> bool:
+        """ETIMEDOUT from a connection in the lab is what the experiment measures, and no failure."""
+        with self._bench.loop.changed:
+            tracker = self._bench.tracker
+            tracker.sample()
+            from_own = any(isinstance(own, LabSocket) and own.error == error_name for own in tracker.own.values())
+            return from_own or any(each.foreign and each.gone_at for each in tracker.sockets.values())
+
+    def _ask_to_stop(self, reason: Literal["done", "failed"], detail: str = "") -> None:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        self._stop = self._stop or (reason, detail)
+        self._bench.loop.at(0, self._on_stop)
+
+    def _observe(self) -> None:
+        try:
+            self._bench.loop.run()
+        except BaseException as error:
+            if not isinstance(error, DeadpeerError):
+                error = CannotRun(f"the lab broke down:\n{traceback.format_exc()}")
+            with suppress(OSError):
+                self._journal.emit(protocol.Refused.of(error))
+            os._exit(0)
+
+    def _tick(self) -> None:
+        now = self._journal.now()
+        self._journal.emit(protocol.Tick(now))
+        self._bench.loop.at(now + max(5, (now - self._began) / 4), self._tick)
+
+    def _on_stop(self) -> None:
+        assert self._stop
+        self._finish(*self._stop)
+
+    def _on_limit(self) -> None:
+        deadline = (self._bench.wire.first_at or self._began) + self._limit_s
+        if self._journal.now() < deadline:
+            self._bench.loop.at(deadline, self._on_limit)
+            return
+        stack = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident or 0])
+        own = [
+            each for each in stack if not each.filename.startswith((_PACKAGE, "<")) and "/_pytest/" not in each.filename
+        ]
+        self._finish("limit", "".join(traceback.format_list(own[-6:])).rstrip())
+
+    def _finish(self, reason: Literal["done", "limit", "failed"], detail: str) -> NoReturn:
+        bench = self._bench
+        now = self._journal.now()
+        lost = bench.wire.catch_up()
+        bench.tracker.sample()
+        for identity, own in bench.tracker.own.items():
+            if isinstance(own, LabSocket) and (
+                identity not in bench.tracker.sockets or bench.tracker.sockets[identity].gone_at
+            ):
+                own.collect_error()
+        bench.firewall.record_counters()
+        for output in bench.outputs:
+            output.flush()
+        if lost:
+            self._journal.emit(Warned(now, f"tcpdump could not keep up: {lost:,} sightings of packets are missing"))
+        self._journal.emit(Stopped(now, reason, detail))
+        # With data still queued, a closed socket would keep its namespace in memory for minutes.
+        for own in bench.tracker.own.values():
+            with suppress(OSError):
+                sockopts.set_options(own.fileno(), {"linger_s": 0})
+        os._exit(0)

@@ -1,0 +1,131 @@
+"""client - router - server, on veth pairs and documentation addresses, with no route anywhere else."""
+
+import os
+import time
+from pathlib import Path
+from socket import AF_INET, AF_INET6, if_nametoindex
+from typing import Any, NamedTuple
+
+from pyroute2 import IPRoute
+from pyroute2.netlink.exceptions import NetlinkError
+
+from deadpeer.linux.namespaces import NetworkNamespace
+from deadpeer.linux.sysctl import write_sysctl
+from deadpeer.model.errors import CannotRun
+from deadpeer.model.events import Side
+
+_LOOPBACK = 1
+_PERMANENT, _NO_DAD = 0x80, 0x02
+_HOST_MAC = 1
+
+
+class Leg(NamedTuple):
+    """One host and its link to the router. Pairs are IPv4, then IPv6."""
+
+    networks: tuple[str, str]
+    addresses: tuple[str, str]
+    gateways: tuple[str, str]
+    router_index: int
+    """Unlike the host's end: with one index for both, the kernel takes up to a second to notice the carrier."""
+
+
+LEGS: dict[Side, Leg] = {
+    "client": Leg(
+        ("192.0.2.0/24", "2001:db8:1::/64"), ("192.0.2.1", "2001:db8:1::1"), ("192.0.2.254", "2001:db8:1::fe"), 100
+    ),
+    "server": Leg(
+        ("198.51.100.0/24", "2001:db8:2::/64"),
+        ("198.51.100.2", "2001:db8:2::2"),
+        ("198.51.100.254", "2001:db8:2::fe"),
+        101,
+    ),
+}
+
+# A new namespace copies these from the host. Reno is the one congestion control that every namespace may choose.
+PINNED_SYSCTLS = {
+    "net.ipv4.tcp_congestion_control": "reno",
+    "net.ipv4.tcp_rmem": "4096 131072 6291456",
+    "net.ipv4.tcp_wmem": "4096 16384 4194304",
+    "net.ipv4.tcp_no_metrics_save": "1",
+}
+# No duplicate address detection, link-local address or solicitation: no delay, and no stray packets.
+_QUIET_IPV6 = {"disable_ipv6": 0, "accept_dad": 0, "addr_gen_mode": 1, "router_solicitations": 0}
+
+
+def other(side: Side) -> Side:
+    return "server" if side == "client" else "client"
+
+
+def _mac(number: int) -> str:
+    return f"02:00:00:00:00:{number:02x}"
+
+
+class Topology:
+    """Builds the three namespaces, and leaves the calling thread in the client's."""
+
+    def __init__(self) -> None:
+        self.has_ipv6 = Path("/proc/sys/net/ipv6").exists()
+        self.hosts = {side: self._namespace() for side in LEGS}
+        self.router = self._namespace()
+        write_sysctl("net.ipv4.ip_forward", 1)
+        if self.has_ipv6:
+            write_sysctl("net.ipv6.conf.all.forwarding", 1)
+        try:
+            with IPRoute(groups=0) as router:
+                for side in LEGS:
+                    self._build_leg(router, side)
+                # A packet sent before the kernel has noticed the carrier is lost without a trace.
+                for leg in LEGS.values():
+                    while router.link("get", index=leg.router_index)[0].get("operstate") != "UP":
+                        time.sleep(0.001)
+        except NetlinkError as error:
+            reason = os.strerror(error.code)
+            raise CannotRun(f"cannot build the lab's links ({reason}); run `sudo modprobe veth`") from None
+        self.hosts["client"].enter()
+
+    def set_mtu_towards(self, side: Side, mtu: int) -> None:
+        """Narrow the router's way out to one side, and nothing else."""
+        with self.router.inside(), IPRoute(groups=0) as router:
+            for family, network in zip(self._families(), LEGS[side].networks, strict=False):
+                metrics = {"mtu": mtu, "lock": 1 << 2}
+                index = LEGS[side].router_index
+                router.route("replace", dst=network, oif=index, family=family, priority=0, metrics=metrics)
+
+    def _families(self) -> tuple[int, ...]:
+        return (AF_INET, AF_INET6) if self.has_ipv6 else (AF_INET,)
+
+    def _namespace(self) -> NetworkNamespace:
+        namespace = NetworkNamespace.create()
+        for name, value in PINNED_SYSCTLS.items():
+            write_sysctl(name, value)
+        for name, number in _QUIET_IPV6.items() if self.has_ipv6 else ():
+            write_sysctl(f"net.ipv6.conf.default.{name}", number)
+        return namespace
+
+    def _build_leg(self, router: Any, side: Side) -> None:
+        leg = LEGS[side]
+        host_end = {
+            "ifname": "eth0",
+            "address": _mac(_HOST_MAC),
+            "net_ns_fd": self.hosts[side].descriptor,
+            "gso_max_segs": 1,  # Packets as a wire would carry them.
+        }
+        index = leg.router_index
+        router.link("add", ifname=side, kind="veth", index=index, address=_mac(index), state="up", peer=host_end)
+        with self.hosts[side].inside(), IPRoute(groups=0) as host:
+            host_index = if_nametoindex("eth0")
+            host.link("set", index=_LOOPBACK, state="up")
+            host.link("set", index=host_index, state="up")
+            self._address(host, host_index, leg.addresses, leg.gateways, index)
+            for family, network, gateway in zip(
+                self._families(), LEGS[other(side)].networks, leg.gateways, strict=False
+            ):
+                host.route("add", dst=network, gateway=gateway, family=family)
+        self._address(router, index, leg.gateways, leg.addresses, _HOST_MAC)
+
+    def _address(self, netlink: Any, index: int, own: tuple[str, str], peers: tuple[str, str], peer_mac: int) -> None:
+        for family, address, peer in zip(self._families(), own, peers, strict=False):
+            prefix = 24 if family == AF_INET else 64
+            netlink.addr("add", index=index, address=address, prefixlen=prefix, family=family, flags=_NO_DAD)
+            # Permanent neighbours: an ARP failure would turn ETIMEDOUT into EHOSTUNREACH.
+            netlink.neigh("add", ifindex=index, dst=peer, lladdr=_mac(peer_mac), state=_PERMANENT, family=family)

@@ -1,0 +1,1 @@
+"""Results as charts. The only home of matplotlib."""

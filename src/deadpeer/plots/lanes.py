@@ -1,0 +1,144 @@
+"""One connection as lanes: each end's state and timer, and between them its packets."""
+
+from itertools import groupby, pairwise
+
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PolyCollection
+
+from deadpeer.analysis.flows import Packet
+from deadpeer.analysis.lives import Life
+from deadpeer.analysis.timeline import Timeline
+from deadpeer.model.events import Side
+from deadpeer.model.units import roughly
+from deadpeer.plots.canvas import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    PALE,
+    PURPLE,
+    SKY,
+    VERMILION,
+    LabelRow,
+    TimeAxis,
+    text_width,
+)
+from deadpeer.report.words import error_name
+
+# The y axis is in inches too, from the router outwards. The client is above.
+WIRE, NUMBERS, NAMES, TIMER_BAND, STATE_BAND = 0.62, 0.72, 0.88, (1.02, 1.34), (1.38, 1.6)
+SIGN: dict[Side, int] = {"client": 1, "server": -1}
+
+TIMER_COLOURS = {"on": ORANGE, "keepalive": GREEN, "persist": PURPLE, "timewait": SKY, "unknown": GREY}
+TIMER_NAMES = {"on": "retransmission (on)", "keepalive": "keepalive", "persist": "persist", "timewait": "timewait"}
+_PLURALS = {"SYN retry": "SYN retries", "SYN-ACK retry": "SYN-ACK retries"}
+_BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 1, "alpha": 0.85}
+
+
+class Lanes:
+    def __init__(self, axes: Axes, timeline: Timeline, axis: TimeAxis) -> None:
+        self._axes, self._timeline, self._axis = axes, timeline, axis
+        self.timers_drawn: set[str] = set()
+
+    def x(self, t: float) -> float:
+        return self._axis.x(t - self._timeline.origin)
+
+    def draw_packets(self, packets: list[Packet]) -> None:
+        for y, style in ((WIRE, "-"), (0, ":"), (-WIRE, "-")):
+            self._axes.axhline(y, color=GREY, linewidth=0.7, linestyle=style)
+        # One of each sort for each hundredth of an inch is all that can be seen.
+        visible = {(round(self.x(each.t), 2), each.sender, each.fate, each.kind == "reset") for each in packets}
+        for (sender, fate, is_reset), group in groupby(
+            sorted(visible, key=lambda each: (each[1:], each[0])), lambda each: each[1:]
+        ):
+            sign, xs = SIGN[sender], [each[0] for each in group]
+            colour = VERMILION if fate == "dropped" else INK if is_reset or fate == "from the router" else BLUE
+            start, end = (
+                (0 if fate == "from the router" else sign * WIRE),
+                (0 if fate == "dropped" else -sign * (WIRE - 0.04)),
+            )
+            width = 1.2 if len(xs) < 60 else 0.5
+            self._axes.add_collection(
+                LineCollection([[(x, start), (x, end)] for x in xs], colors=colour, linewidths=width)
+            )
+            marker = "x" if fate == "dropped" else "v" if sign > 0 else "^"
+            self._axes.plot(xs, [end] * len(xs), marker, color=colour, markersize=6 if len(xs) < 60 else 3, mew=1.4)
+        for side in SIGN:
+            self._label_packets([each for each in packets if each.sender == side], SIGN[side])
+
+    def _label_packets(self, sent: list[Packet], sign: int) -> None:
+        numbers, names = LabelRow(self._axes, sign * NUMBERS, 7.5), LabelRow(self._axes, sign * NAMES)
+        gaps = LabelRow(self._axes, sign * WIRE * 0.55, 7.5)
+        notable = [each for each in sent if each.kind != "ACK"]
+        runs = [list(run) for _, run in groupby(notable, lambda each: each.kind)]
+        for run in sorted(runs, key=lambda run: (not run[0].number, run[0].kind != "reset", -len(run)))[:300]:
+            first, last = run[0], run[-1]
+            name = (
+                first.extras.icmp
+                if first.extras and first.extras.icmp
+                else "RST"
+                if first.kind == "reset"
+                else first.kind
+            )
+            name = _PLURALS.get(name, f"{name}s") if first.number and len(run) > 1 else name
+            names.put((self.x(first.t) + self.x(last.t)) / 2, name)
+            if first.number:
+                for packet in run[::-1][:: 1 + len(run) // 200]:
+                    numbers.put(self.x(packet.t), str(packet.number), color=GREY)
+                for before, after in pairwise(run):
+                    gap_s = after.t - before.t
+                    text = f"{gap_s:.1f} s" if 1 <= gap_s < 1000 else roughly(gap_s)
+                    if self.x(after.t) - self.x(before.t) > text_width(text, 7.5) + 0.08:
+                        gaps.put((self.x(before.t) + self.x(after.t)) / 2, text, color=GREY)
+
+    def draw_life(self, life: Life) -> None:
+        sign = SIGN[life.socket.side]
+        end = self._timeline.end if life.gone_at is None else life.gone_at
+        spans = list(zip(life.samples, [*(sample.t for sample in life.samples[1:]), end], strict=False))
+        low, high = sorted(sign * y for y in STATE_BAND)
+        for state, group in groupby(spans, lambda span: span[0].state.state):
+            run = list(group)
+            left, right = self.x(run[0][0].t), self.x(run[-1][1])
+            colour = PALE if state == "ESTAB" else "#bfe0f5"
+            self._axes.fill_between([left, right], low, high, facecolor=colour, edgecolor="white", linewidth=1)
+            if right - left > text_width(state) + 0.1:
+                self._axes.text((left + right) / 2, (low + high) / 2, state, size=8, ha="center", va="center")
+        low, high = sorted(sign * y for y in TIMER_BAND)
+        longest_s = max((sample.state.expires_s or 0 for sample in life.samples), default=0) or 1
+        for timer, group in groupby(spans, lambda span: span[0].state.timer):
+            run = list(group)
+            left, right = self.x(run[0][0].t), self.x(run[-1][1])
+            if right - left < 0.01:
+                continue
+            if timer is None:
+                if right - left > 0.8:
+                    self._axes.text(
+                        (left + right) / 2, (low + high) / 2, "no timer", size=8, ha="center", va="center", color=GREY
+                    )
+                continue
+            outline = [(left, low)]
+            for sample, until in run:
+                steps = 1 + min(24, int((self.x(until) - self.x(sample.t)) * 20))
+                for step in range(steps + 1):
+                    t = sample.t + (until - sample.t) * step / steps
+                    left_s = max(0, (sample.state.expires_s or 0) - (t - sample.t))
+                    outline.append((self.x(t), low + (high - low) * left_s / longest_s))
+            colour = TIMER_COLOURS[timer]
+            self._axes.fill_between([left, right], low, high, facecolor=colour, alpha=0.18, linewidth=0)
+            self._axes.add_collection(PolyCollection([[*outline, (right, low)]], facecolors=colour, linewidths=0))
+            self.timers_drawn.add(timer)
+            text = f"{TIMER_NAMES.get(timer, timer)} timer"
+            if right - left > text_width(text) + 0.3:
+                self._axes.text(left + 0.08, (low + high) / 2, text, size=8, va="center", bbox=_BACKING)
+
+    def mark_end(self, life: Life, labels: LabelRow) -> None:
+        sign = SIGN[life.socket.side]
+        if life.gone_at is None:
+            state = life.last.state if life.last else "open"
+            labels.put(self.x(self._timeline.end), f"still {state} →", align="right", color=GREY)
+            return
+        x = self.x(life.gone_at)
+        self._axes.plot([x, x], [sign * TIMER_BAND[0], sign * (STATE_BAND[1] + 0.05)], color=INK, linewidth=2)
+        what = error_name(life) if life.error else "gone"
+        labels.put(x, f"{what} at {roughly(self._timeline.since_start(life.gone_at))}", align="right", weight="bold")

@@ -1,0 +1,118 @@
+"""A timeline as rows, which both the text and the JSON show."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from deadpeer.analysis.flows import Packet
+from deadpeer.analysis.timeline import Timeline
+from deadpeer.model import events
+from deadpeer.model.packets import ACK, CWR, ECE, FIN, ICMP, PSH, RST, SYN, URG, split_endpoint
+from deadpeer.model.units import roughly
+
+_FLAG_LETTERS = ((FIN, "F"), (SYN, "S"), (RST, "R"), (PSH, "P"), (ACK, "."), (URG, "U"), (ECE, "E"), (CWR, "W"))
+_BULK_BYTES = 8000
+_HICCUPS = ("zero window", "window update", "window probe", "tail loss probe", "retransmission")
+
+
+@dataclass(slots=True)
+class Row:
+    t: float
+    kind: str
+    who: str
+    text: str
+    label: str = ""
+    routine: bool = False
+    """One of many, in a transfer that is going well."""
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+def flag_letters(flags: int) -> str:
+    return "".join(letter for bit, letter in _FLAG_LETTERS if flags & bit) or "none"
+
+
+def tcpdump_notation(packet: Packet) -> str:
+    if packet.flags & ICMP and packet.extras:
+        return f"ICMP {packet.extras.icmp}" + (f", mtu {packet.extras.mtu}" if packet.extras.mtu else "")
+    parts = [f"Flags [{flag_letters(packet.flags)}]"]
+    if packet.seq is not None and (packet.length or packet.flags & (SYN | FIN | RST)):
+        parts.append(f"seq {packet.seq}" + (f":{packet.seq + packet.length}" if packet.length else ""))
+    if packet.ack is not None:
+        parts.append(f"ack {packet.ack}")
+    return ", ".join([*parts, f"win {packet.window}", f"length {packet.length}"])
+
+
+def rows_of(timeline: Timeline) -> list[Row]:
+    several = len(timeline.connections) > 1
+    rows = [_packet_row(packet, several) for packet in timeline.packets]
+    for event in timeline.events:
+        rows += _event_rows(event, timeline, several)
+    rows.sort(key=lambda row: row.t)
+    return rows
+
+
+def _packet_row(packet: Packet, several: bool) -> Row:
+    port = f":{split_endpoint(packet.connection.client)[1]}" if several else ""
+    names = {"client": f"client{port}", "server": "server"}
+    receiver = "server" if packet.sender == "client" else "client"
+    sender = "router" if packet.fate == "from the router" else names[packet.sender]
+    ordinary = packet.kind in ("data", "ACK")
+    in_bulk = max(packet.seq or 0, packet.ack or 0) > _BULK_BYTES
+    labels = [] if ordinary or packet.kind == "ICMP" else [packet.label]
+    details = {
+        "from": packet.sender,
+        "connection": packet.connection.client,
+        "flags": "" if packet.flags & ICMP else flag_letters(packet.flags),
+        "seq": packet.seq,
+        "ack": packet.ack,
+        "window": packet.window,
+        "length": packet.length,
+        "fate": packet.fate,
+        "label": packet.label,
+    }
+    return Row(
+        *(packet.t, "packet", f"{sender} > {names[receiver]}", tcpdump_notation(packet)),
+        ", ".join([*labels, *(["dropped"] if packet.fate == "dropped" else [])]),
+        ordinary or (in_bulk and packet.fate != "dropped" and packet.kind in _HICCUPS and packet.number <= 1),
+        details,
+    )
+
+
+def _event_rows(event: events.Event, timeline: Timeline, several: bool) -> Iterator[Row]:
+    t = event.t
+
+    def owner(socket: events.SocketId) -> str:
+        port = split_endpoint(socket.local if socket.side == "client" else socket.peer)[1]
+        return f"{socket.side}:{port}" if several and socket.side == "client" else socket.side
+
+    match event:
+        case events.Called(socket=socket, call=call, result=result, error=error):
+            text = f"{call} = {error}" if call == "SO_ERROR" else f"{call}() = {f'-1 {error}' if error else result}"
+            details = {"socket": socket.local, "call": call, "result": result, "error": error}
+            yield Row(t, "call", owner(socket), text, routine=call in ("send", "recv") and not error, details=details)
+        case events.Gone(socket=socket):
+            yield Row(t, "gone", owner(socket), "socket gone", details={"socket": socket.local})
+        case events.Sampled(socket=socket, state=state) if timeline.metadata is None:
+            timer = f" timer:({state.timer},{roughly(state.expires_s or 0)},{state.retries})" if state.timer else ""
+            text = f"{state.state} {state.recv_q} {state.send_q}{timer}"
+            yield Row(t, "ss", f"{socket.side} ss", text, details=msgspec.to_builtins(state))
+        case events.FaultBegan():
+            yield Row(t, "fault", "router" if event.rules else "lab", event.description, details={"rules": event.rules})
+        case events.FaultHealed():
+            yield Row(t, "heal", "router", "healed")
+        case events.SsRan():
+            for line in event.text.replace("\n\t", " ").splitlines() or ["(no sockets)"]:
+                yield Row(t, "ss", f"{event.side} ss", " ".join(line.split()))
+        case events.Noted():
+            yield Row(t, "note", "note", event.text, details={"values": event.values})
+        case events.Printed():
+            for line in event.text.splitlines():
+                yield Row(t, "output", event.source, line, routine=True)
+        case events.ProgramBegan():
+            yield Row(t, "spawn", event.side, "$ " + " ".join(event.command), details={"command": event.command})
+        case events.ProgramExited():
+            yield Row(t, "exit", event.side, f"{event.source} exited with {event.code}", details={"code": event.code})
+        case events.Warned():
+            yield Row(t, "warning", "warning", event.text)

@@ -1,0 +1,89 @@
+"""The closing sentences: what ended a socket, when, and with which errno."""
+
+import re
+
+from deadpeer.analysis.lives import Life
+from deadpeer.analysis.timeline import Timeline
+from deadpeer.model.units import plural, roughly, spell
+
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_TIMERS = {"on": "retransmission", "keepalive": "keepalive", "persist": "persist", "timewait": "TIME-WAIT"}
+
+
+def plain(text: str) -> str:
+    """Users' text with nothing left in it that a terminal would obey."""
+    if text.isprintable():
+        return text
+    text = _ESCAPES.sub("", text).expandtabs(4)
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+
+
+def moment(t_s: float) -> str:
+    """A time on the timeline: always in seconds, so that it can be found there."""
+    return f"{t_s:.1f} s" + (f" ({roughly(t_s)})" if t_s >= 120 else "") if t_s >= 1 else f"{t_s:.3f} s"
+
+
+def error_name(life: Life) -> str:
+    return f"{life.error}{' (inferred)' if life.error_inferred else ''}" if life.error else "no error"
+
+
+def conclusion(timeline: Timeline) -> list[str]:
+    """The subject's fate, then its peer's, then how the faults fared."""
+    subject = timeline.subject
+    if subject is None:
+        side = timeline.metadata.subject if timeline.metadata else "client"
+        return [f"The {side} had no connection to follow."] if timeline.metadata else []
+    sentences = [fate(timeline, subject)]
+    peer = timeline.life_of(subject.connection, "server" if subject.socket.side == "client" else "client")
+    if peer and subject.connection:
+        sentences.append(fate(timeline, peer, brief=True))
+    counted = [fault for fault in timeline.faults if fault.packets is not None]
+    if counted:
+        stopped = sum(fault.packets or 0 for fault in counted)
+        sentences.append(f"The router stopped {plural(stopped, 'packet')}.")
+    return sentences
+
+
+def fate(timeline: Timeline, life: Life, *, brief: bool = False) -> str:
+    who = f"The {life.socket.side}'s socket"
+    if life.gone_at is None:
+        stop, state = timeline.stop, life.last.state if life.last else "open"
+        why = {"limit": "at the limit", "interrupted": "when the run was interrupted"}.get(stop.reason if stop else "")
+        when = f"{why or 'when the recording ended'}, {moment(timeline.since_start(timeline.end))}"
+        timer = _TIMERS.get(life.last.timer or "") if life.last else None
+        running = f"its {timer} timer running" if timer else "no timer running"
+        return (
+            f"{who} was still {state}, with {running}." if brief else f"{who} was still {state} {when}, with {running}."
+        )
+    when = moment(timeline.since_start(life.gone_at))
+    ended = f"{who} ended at {when} with {error_name(life)}"
+    return f"{ended}." if brief else f"{ended}: {reason(life)}."
+
+
+def reason(life: Life) -> str:
+    last = life.last
+    if life.cause != "timer" or last is None:
+        heard = life.packets(sent=False)
+        forged = bool(heard) and heard[-1].fate == "from the router"
+        return {
+            "reset": f"an RST came from the {'router' if forged else 'peer'}",
+            "icmp": "an ICMP error failed the connect",
+            "closed": "its owner closed it",
+            "finished": "both ends had closed",
+        }.get(life.cause or "", "its timer gave up")
+    if last.timer == "timewait" or (last.state == "FIN-WAIT-2" and not last.inode):
+        return f"{last.state} ran out"
+    sent, heard = life.packets(sent=True), life.packets(sent=False)
+    kinds = {"SYN-SENT": "SYN retry", "SYN-RECV": "SYN-ACK retry"}
+    kind = kinds.get(last.state) or {"keepalive": "keepalive probe", "persist": "window probe"}.get(last.timer or "")
+    tries = [packet for packet in sent if packet.kind == (kind or "retransmission") and packet.number]
+    count = tries[-1].number if tries else 0
+    what = plural(count, kind or "retransmission").replace("retrys", "retries")
+    text = f"the {_TIMERS.get(last.timer or '', 'kernel')} timer gave up after {what}"
+    if last.timer == "persist" and tries and heard and heard[-1].t > tries[-1].t:
+        text += ", though the peer was answering"
+    if life.options and life.options.user_timeout_s and last.state != "SYN-RECV":
+        text += f" (user timeout {spell(life.options.user_timeout_s)})"
+    if life.closed_at:
+        text += ", and nobody was left to tell, for it had been closed"
+    return text + (", and sent an RST" if sent and sent[-1].kind == "reset" else "")

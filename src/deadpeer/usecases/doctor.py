@@ -1,0 +1,57 @@
+"""What this machine can run, found out by trying."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from deadpeer.linux.tools import find_tool
+from deadpeer.model.errors import DeadpeerError
+from deadpeer.model.settings import Choices
+from deadpeer.netns.protocol import Script
+from deadpeer.usecases.run import result_of
+from deadpeer.usecases.runner import Job, run_jobs
+
+_TRIAL = b"""
+from deadpeer import experiment
+
+@experiment(limit="10s")
+def trial(lab):
+    lab.server.listen()
+    connection = lab.client.connect()
+    lab.ss()
+    lab.drop("data", times=1)
+    lab.reject("tcp-reset", to="client")
+    lab.heal()
+"""
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    ok: bool
+    detail: str
+    """If not `ok`, the cause and the remedy."""
+    essential: bool = False
+
+
+def try_lab(flags: Choices) -> str:
+    (job,) = run_jobs([Job(Script("trial", "<doctor>", _TRIAL), flags)])
+    return result_of(job).recording.metadata.machine()
+
+
+def _finding(name: str, attempt: Callable[[], str], *, essential: bool = False) -> Finding:
+    try:
+        return Finding(name, True, attempt(), essential)
+    except DeadpeerError as error:
+        return Finding(name, False, str(error), essential)
+
+
+def examine() -> Iterator[Finding]:
+    for tool in ("iptables", "tcpdump", "ss"):
+        yield _finding(tool, lambda tool=tool: find_tool(tool), essential=True)  # type: ignore[misc]
+    user = "as root" if sys.platform == "linux" and os.geteuid() == 0 else "without root"
+    yield (lab := _finding("lab", lambda: f"{try_lab({})}, {user}", essential=True))
+    features = {"--ipv6": {"ipv6": "on"}, "--delay": {"delay": "1ms"}, "--rto-max": {"rto-max": "5s"}}
+    for name, flags in features.items() if lab.ok else ():
+        yield _finding(name, lambda flags=flags: try_lab(flags) and "works")  # type: ignore[misc]

@@ -1,0 +1,64 @@
+"""Running scripts."""
+
+import re
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Unpack
+
+from deadpeer.formats.folder import check_vacant, check_writable
+from deadpeer.formats.profiles import load_profile
+from deadpeer.model.settings import Arguments, Choices, choose
+from deadpeer.netns.protocol import Script
+from deadpeer.usecases.catalogue import find_script
+from deadpeer.usecases.result import Result
+from deadpeer.usecases.runner import Job, Place, run_jobs
+
+RECORDINGS = Path("recordings")
+
+
+def run(script: str | Path, *, out: Path | str | None = None, **settings: Unpack[Arguments]) -> Result:
+    """Run a catalogue script, or a file, in a fresh lab. With `out`, keep the recording in that folder."""
+    (job,) = run_jobs(plan([find_script(script)], choose(settings), [Place()], None if out is None else Path(out)))
+    return result_of(job)
+
+
+def result_of(job: Job) -> Result:
+    if job.error:
+        raise job.error
+    assert job.recording
+    return Result(job.recording, job.folder)
+
+
+def plan(scripts: list[Script], flags: Choices, places: list[Place], out: Path | None) -> list[Job]:
+    """One job for each script in each place. Whatever can be refused without a lab is refused here."""
+    if "network" in flags:
+        load_profile(flags["network"])
+    jobs = [Job(script, flags, place) for place in places for script in scripts]
+    if out is not None:
+        names = unique(job.script.name + (f"-{job.place}" if len(places) > 1 else "") for job in jobs)
+        for job, name in zip(jobs, names, strict=True):
+            job.folder = out if len(jobs) == 1 else out / name
+            check_vacant(job.folder)
+    return jobs
+
+
+def unique(names: Iterable[str]) -> list[str]:
+    """Names fit for folders, no two alike."""
+    taken: dict[str, None] = {}
+    for name in names:
+        candidate = safe = re.sub(r"[^\w.=,+-]+", "_", name)[:120]
+        number = 1
+        while candidate in taken:
+            number += 1
+            candidate = f"{safe}-{number}"
+        taken[candidate] = None
+    return list(taken)
+
+
+def default_folder(name: str) -> Path:
+    """A name under ./recordings that no other run, even one starting at this moment, will choose."""
+    import secrets
+
+    check_writable(RECORDINGS)
+    return RECORDINGS / f"{unique([name])[0]}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"

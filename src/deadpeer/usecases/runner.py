@@ -1,0 +1,215 @@
+"""Runs jobs side by side, and gathers what their labs send into recordings."""
+
+import os
+import select
+import signal
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from deadpeer.formats.folder import RecordingWriter
+from deadpeer.model.errors import CannotRun, DeadpeerError, RunFailed
+from deadpeer.model.events import Stopped
+from deadpeer.model.recording import Recording
+from deadpeer.model.settings import Choices
+from deadpeer.netns import protocol
+from deadpeer.netns.channel import Channel, LocalChannel
+
+CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where labs run. This one is the machine's own kernel, in real time."""
+
+    def open(self) -> Channel:
+        return LocalChannel()
+
+    def most_workers(self) -> int:
+        return 1
+
+
+@dataclass(eq=False)
+class Job:
+    script: protocol.Script
+    flags: Choices
+    place: Place = field(default_factory=Place)
+    folder: Path | None = None
+    recording: Recording | None = None
+    error: DeadpeerError | None = None
+    returned: bytes = b""
+    clock: float = 0
+    """The latest time that the lab is known to have reached."""
+    finished: bool = False
+    _writer: RecordingWriter | None = None
+
+    def take(self, message: protocol.Message) -> None:
+        try:
+            self._take(message)
+        except OSError as error:
+            self._close_writer()
+            self.error = CannotRun(f"cannot write {self.folder}: {error.strerror}; make room, or choose another --out")
+
+    def _take(self, message: protocol.Message) -> None:
+        match message:
+            case protocol.Ready():
+                pass
+            case protocol.Started(metadata):
+                self.recording, self.clock = Recording(metadata), metadata.began
+                self._writer = RecordingWriter(self.folder, metadata) if self.folder else None
+            case protocol.Refused():
+                self.error = message.error()
+            case protocol.Returned(data):
+                self.returned = data
+            case protocol.Tick(t):
+                self.clock = t
+            case protocol.Exited(code):
+                how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+                self.abandon(RunFailed(f"{self.script.name} {how} before it finished; a script should return or raise"))
+            case _ if self.recording is None:
+                pass
+            case protocol.Captured(frames):
+                self.recording.frames += frames
+                if self._writer:
+                    self._writer.add_frames(frames)
+            case _:
+                self.recording.events.append(message)
+                self.clock = max(self.clock, message.t)
+                if isinstance(message, Stopped):
+                    self.finished = True
+                    if message.reason == "failed" and self.error is None:
+                        self.error = RunFailed(message.detail)
+                if self._writer:
+                    self._writer.add_event(message)
+                if self.finished:
+                    self._close_writer()
+
+    def abandon(self, error: DeadpeerError | None) -> None:
+        """Close the recording, if the lab did not."""
+        if self.finished:
+            return
+        self.error = self.error or error
+        if self.recording:
+            now = time.time() if self.recording.metadata.clock == "real" else self.clock
+            self.take(Stopped(now, "failed", str(self.error)) if self.error else Stopped(now, "interrupted"))
+        self.finished = True
+
+    def _close_writer(self) -> None:
+        if self._writer:
+            self._writer.close()
+        self._writer = None
+
+
+@dataclass(eq=False)
+class _Worker:
+    place: Place
+    channel: Channel
+    jobs: dict[int, Job] = field(default_factory=dict)
+
+    def has_room(self) -> bool:
+        # Building a lab takes CPU, and too many at once would make the faults of the others late.
+        building = sum(job.recording is None and not job.finished for job in self.jobs.values())
+        return len(self.jobs) < self.channel.capacity and building < CORES
+
+
+def run_jobs(
+    jobs: Iterable[Job], on_progress: Callable[[], float | None] = lambda: None, meanwhile: Callable[[], object] = bool
+) -> Iterator[Job]:
+    """Yield each job as it finishes, whether or not it failed.
+
+    `on_progress` is called whenever something has arrived, and may return how soon to be called again. `meanwhile` is
+    for slow imports, which then overlap the worker's start.
+    """
+    runner = _Runner(deque(jobs))
+    try:
+        runner.assign()
+        meanwhile()
+        while runner.waiting or runner.done or runner.is_busy():
+            if not runner.done:
+                runner.wait(on_progress())
+            runner.assign()
+            while runner.done:
+                yield runner.done.popleft()
+    finally:
+        runner.close()
+
+
+class _Runner:
+    def __init__(self, waiting: deque[Job]) -> None:
+        self.waiting, self.done = waiting, deque[Job]()
+        self._workers: list[_Worker] = []
+        self._runs = protocol.WORKER
+
+    def is_busy(self) -> bool:
+        return any(not job.finished for worker in self._workers for job in worker.jobs.values())
+
+    def assign(self) -> None:
+        while self.waiting:
+            job = self.waiting[0]
+            try:
+                worker = self._worker_for(job.place)
+            except DeadpeerError as error:
+                for doomed in [each for each in self.waiting if each.place == job.place]:
+                    self.waiting.remove(doomed)
+                    doomed.abandon(error)
+                    self.done.append(doomed)
+                continue
+            if worker is None:
+                return
+            self._runs += 1
+            worker.jobs[self._runs] = self.waiting.popleft()
+            environment = dict(os.environb)
+            worker.channel.send(
+                self._runs, protocol.Order(job.script, job.flags, str(Path.cwd()), environment, sys.path, time.time())
+            )
+        self._retire_idle()
+
+    def wait(self, timeout_s: float | None) -> None:
+        poll = select.poll()
+        for worker in self._workers:
+            poll.register(worker.channel.stream, select.POLLIN | (0 if worker.channel.flush() else select.POLLOUT))
+        ready = {descriptor for descriptor, what in poll.poll(1000 * min(timeout_s or 5, 5)) if what != select.POLLOUT}
+        for worker in list(self._workers):
+            try:
+                if worker.channel.stream.fileno() in ready:
+                    self._receive(worker)
+                worker.channel.check()
+            except DeadpeerError as error:
+                self._retire(worker, error)
+
+    def close(self) -> None:
+        for worker in list(self._workers):
+            self._retire(worker, None)
+
+    def _receive(self, worker: _Worker) -> None:
+        for run, message in worker.channel.receive():
+            if (job := worker.jobs.get(run)) and not job.finished:
+                job.take(message)
+                if job.finished:
+                    self.done.append(job)
+            if isinstance(message, protocol.Exited):
+                worker.jobs.pop(run, None)
+
+    def _worker_for(self, place: Place) -> _Worker | None:
+        if ready := next((each for each in self._workers if each.place == place and each.has_room()), None):
+            return ready
+        self._retire_idle()
+        if sum(type(each.place) is type(place) for each in self._workers) >= place.most_workers():
+            return None
+        self._workers.append(_Worker(place, place.open()))
+        return self._workers[-1]
+
+    def _retire_idle(self) -> None:
+        for worker in [each for each in self._workers if not each.jobs]:
+            self._retire(worker, None)
+
+    def _retire(self, worker: _Worker, error: DeadpeerError | None) -> None:
+        self._workers.remove(worker)
+        worker.channel.close()
+        for job in worker.jobs.values():
+            if not job.finished:
+                job.abandon(error)
+                self.done.append(job)
