@@ -73,6 +73,11 @@ def complete_script(_: click.Context, __: click.Parameter, start: str) -> list[A
     return [name for name in script_names() if name.startswith(start)] or [CompletionItem(start, type="file")]
 
 
+clock: Callable[[Callable[..., Any]], Callable[..., Any]] = _stack(
+    click.option("--warp", is_flag=True, help="Run in virtual time, which skips the waiting."),
+    click.option("--kernel", multiple=True, metavar="6.12", help="Which kernel. Implies --warp."),
+    click.option("--memory", metavar="768M", help="The guest's memory."),
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on standard output.")
 plot = click.option(
     "--plot", type=click.Path(path_type=Path), metavar="FILE", callback=_chart_path, help="Draw a .png, .svg or .pdf."

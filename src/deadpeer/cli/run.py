@@ -13,6 +13,7 @@ _EXAMPLES = """\b
 Examples:
   deadpeer run keepalive --plot keepalive.png
   deadpeer run busy --user-timeout 5s --within 10s
+  deadpeer run syn-sent --kernel 6.1 --kernel 6.12 --plot syn.png
   deadpeer run mine.py --sysctl tcp_retries2=5 --json
 """
 
@@ -21,6 +22,7 @@ Examples:
 @click.argument("scripts", nargs=-1, metavar="SCRIPT...", shell_complete=flags.complete_script)
 @click.option("--all", "everything", is_flag=True, help="Run the whole catalogue.")
 @flags.settings()
+@flags.clock
 @flags.within
 @flags.out
 @flags.plot
@@ -29,6 +31,9 @@ Examples:
 def command(
     scripts: tuple[str, ...],
     everything: bool,
+    warp: bool,
+    kernel: tuple[str, ...],
+    memory: str | None,
     within: float | None,
     out: Path | None,
     plot: Path | None,
@@ -42,14 +47,14 @@ def command(
     from deadpeer.cli.live import Progress, TimelinePrinter
     from deadpeer.usecases import catalogue, result
     from deadpeer.usecases.run import default_folder, plan
-    from deadpeer.usecases.runner import Place, run_jobs
+    from deadpeer.usecases.runner import run_jobs
+    from deadpeer.usecases.places import places
 
     if bool(scripts) == everything:
         raise BadInput("name a script or give --all, and not both; `deadpeer list` shows the catalogue")
     chosen = [catalogue.find_script(name) for name in scripts or catalogue.script_names()]
-    places = [Place()]
     out = out or default_folder(chosen[0].name if len(chosen) == 1 else "run")
-    jobs = plan(chosen, flags.choices(settings), places, out)
+    jobs = plan(chosen, flags.choices(settings), places(warp, kernel, memory), out)
     live = TimelinePrinter(fold=not full) if len(jobs) == 1 and not as_json else None
     results, code = {}, 0
     try:

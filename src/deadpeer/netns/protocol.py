@@ -4,7 +4,10 @@ A frame is a length, a run number and a MessagePack body. The caller sends one `
 decoded against a schema and never evaluated, for they may come from a guest.
 """
 
+import os
 import struct
+import sys
+import time
 from collections.abc import Iterator
 
 import msgspec
@@ -34,10 +37,17 @@ class Script(Struct, frozen=True):
 class Order(Struct, frozen=True):
     script: Script
     flags: Choices
-    directory: str
+    directory: bytes
     environment: dict[bytes, bytes]
     import_path: list[str]
+    host_name: str
     sent_at: float
+    entropy: bytes
+
+    @classmethod
+    def from_here(cls, script: Script, flags: Choices) -> "Order":
+        surroundings = (os.getcwdb(), dict(os.environb), sys.path, os.uname().nodename)
+        return cls(script, flags, *surroundings, time.time(), os.urandom(32))
 
 
 class _Message(Struct, frozen=True, tag_field="event"):

@@ -12,14 +12,17 @@ from deadpeer.model.settings import Arguments, Choices, choose
 from deadpeer.netns.protocol import Script
 from deadpeer.usecases.catalogue import find_script
 from deadpeer.usecases.result import Result
-from deadpeer.usecases.runner import Job, Place, run_jobs
+from deadpeer.usecases.runner import Job, run_jobs
+from deadpeer.usecases.places import Place, places
 
 RECORDINGS = Path("recordings")
 
 
-def run(script: str | Path, *, out: Path | str | None = None, **settings: Unpack[Arguments]) -> Result:
+def run(script: str | Path, *, warp: bool = False, kernel: str | None = None, memory: str | None = None, out: Path | str | None = None, **settings: Unpack[Arguments],) -> Result:
     """Run a catalogue script, or a file, in a fresh lab. With `out`, keep the recording in that folder."""
-    (job,) = run_jobs(plan([find_script(script)], choose(settings), [Place()], None if out is None else Path(out)))
+    scripts, flags = [find_script(script)], choose(settings)
+    where = places(warp, [kernel] if kernel else [], memory)
+    (job,) = run_jobs(plan(scripts, flags, where, None if out is None else Path(out)))
     return result_of(job)
 
 
@@ -30,13 +33,13 @@ def result_of(job: Job) -> Result:
     return Result(job.recording, job.folder)
 
 
-def plan(scripts: list[Script], flags: Choices, places: list[Place], out: Path | None) -> list[Job]:
+def plan(scripts: list[Script], flags: Choices, where: list[Place], out: Path | None) -> list[Job]:
     """One job for each script in each place. Whatever can be refused without a lab is refused here."""
     if "network" in flags:
         load_profile(flags["network"])
-    jobs = [Job(script, flags, place) for place in places for script in scripts]
+    jobs = [Job(script, flags, place) for place in where for script in scripts]
     if out is not None:
-        names = unique(job.script.name + (f"-{job.place}" if len(places) > 1 else "") for job in jobs)
+        names = unique(job.script.name + (f"-{job.place}" if len(where) > 1 else "") for job in jobs)
         for job, name in zip(jobs, names, strict=True):
             job.folder = out if len(jobs) == 1 else out / name
             check_vacant(job.folder)

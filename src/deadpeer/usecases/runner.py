@@ -16,20 +16,8 @@ from deadpeer.model.events import Stopped
 from deadpeer.model.recording import Recording
 from deadpeer.model.settings import Choices
 from deadpeer.netns import protocol
-from deadpeer.netns.channel import Channel, LocalChannel
-
-CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
-
-
-@dataclass(frozen=True)
-class Place:
-    """Where labs run. This one is the machine's own kernel, in real time."""
-
-    def open(self) -> Channel:
-        return LocalChannel()
-
-    def most_workers(self) -> int:
-        return 1
+from deadpeer.netns.channel import Channel
+from deadpeer.usecases.places import CORES, Place
 
 
 @dataclass(eq=False)
@@ -161,10 +149,7 @@ class _Runner:
                 return
             self._runs += 1
             worker.jobs[self._runs] = self.waiting.popleft()
-            environment = dict(os.environb)
-            worker.channel.send(
-                self._runs, protocol.Order(job.script, job.flags, str(Path.cwd()), environment, sys.path, time.time())
-            )
+            worker.channel.send(self._runs, protocol.Order.from_here(job.script, job.flags))
         self._retire_idle()
 
     def wait(self, timeout_s: float | None) -> None:
