@@ -23,11 +23,17 @@ def list_kernels(as_json: bool) -> None:
     from deadpeer.warp import kernels
 
     default = kernels.default_release()
-    rows = [{"release": each.release, "origin": each.origin, "default": each.release == default} for each in kernels.installed()]
+    rows = [
+        {"release": each.release, "origin": each.origin, "default": each.release == default}
+        for each in kernels.installed()
+    ]
     if as_json:
         terminal.show_json({"kernels": rows})
     elif rows:
-        terminal.table(["Kernel", "From", ""], [(str(each["release"]), str(each["origin"]), "default" if each["default"] else "") for each in rows])
+        terminal.table(
+            ["Kernel", "From", ""],
+            [(str(each["release"]), str(each["origin"]), "default" if each["default"] else "") for each in rows],
+        )
     else:
         terminal.show("No kernels yet. --warp fetches one on first use; so does `deadpeer kernels add 6.12`.")
 

@@ -46,9 +46,9 @@ def command(
 
     from deadpeer.cli.live import Progress, TimelinePrinter
     from deadpeer.usecases import catalogue, result
+    from deadpeer.usecases.places import places
     from deadpeer.usecases.run import default_folder, plan
     from deadpeer.usecases.runner import run_jobs
-    from deadpeer.usecases.places import places
 
     if bool(scripts) == everything:
         raise BadInput("name a script or give --all, and not both; `deadpeer list` shows the catalogue")

@@ -13,7 +13,10 @@ LAB_TOOLS = ("iptables", "iptables-restore", "ip6tables", "ip6tables-restore", "
 TOOL_ENVIRONMENT = {"LC_ALL": "C", "XTABLES_LOCKFILE": "/proc/self/comm"}
 
 _INSTALLERS = {
-    "apt-get": ("apt-get install", {"ss": "iproute2", "qemu-system-x86_64": "qemu-system-x86", "bsdtar": "libarchive-tools"}),
+    "apt-get": (
+        "apt-get install",
+        {"ss": "iproute2", "qemu-system-x86_64": "qemu-system-x86", "bsdtar": "libarchive-tools"},
+    ),
     "dnf": ("dnf install", {"ss": "iproute", "qemu-system-x86_64": "qemu-system-x86-core"}),
     "pacman": ("pacman -S", {"ss": "iproute2", "qemu-system-x86_64": "qemu-system-x86"}),
     "apk": ("apk add", {"ss": "iproute2"}),

@@ -101,7 +101,7 @@ class SsRan(_Event, frozen=True, tag="ss"):
 
 class Noted(_Event, frozen=True, tag="note"):
     text: str
-    values: dict[str, float | str | bool | None] = {}
+    values: dict[str, int | float | str | bool | None] = {}
 
 
 class Printed(_Event, frozen=True, tag="output"):

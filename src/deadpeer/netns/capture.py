@@ -8,7 +8,7 @@ import signal
 import struct
 import subprocess
 
-from deadpeer.linux import capabilities
+from deadpeer.linux import capabilities, processes
 from deadpeer.linux.namespaces import NetworkNamespace
 from deadpeer.linux.tools import TOOL_ENVIRONMENT, find_tool
 from deadpeer.model.errors import CannotRun
@@ -38,6 +38,7 @@ class Capture:
         self._buffer = b""
         self._skip = _FILE_HEADER_SIZE
         self._count = 0
+        self._ring: int | None = None
         said = b""
         while not re.search(rb"listening on.*\n", said):
             if not (more := self._messages.read(4096)):
@@ -45,6 +46,18 @@ class Capture:
             said += more
         if os.geteuid() == 0:  # Other users have a small allowance of pipe memory.
             fcntl.fcntl(self.descriptor, fcntl.F_SETPIPE_SZ, 1 << 20)
+
+    def pause(self) -> int:
+        """Stop tcpdump, and return a descriptor that is readable once packets wait for it in the kernel's ring."""
+        self._process.send_signal(signal.SIGSTOP)
+        if self._ring is None:
+            ((inode, holder),) = processes.socket_holders([self._process.pid]).items()
+            with processes.borrowed(holder, inode) as ring:
+                self._ring = os.dup(ring)
+        return self._ring
+
+    def resume(self) -> None:
+        self._process.send_signal(signal.SIGCONT)
 
     def read(self) -> list[Frame]:
         if not (more := os.read(self.descriptor, 1 << 18)):

@@ -28,9 +28,12 @@ class Loop:
         self._readers[descriptor] = action
         self._epoll.register(descriptor, select.EPOLLIN)
 
-    def close(self, descriptor: int) -> None:
+    def forget(self, descriptor: int) -> None:
         self._epoll.unregister(descriptor)
         del self._readers[descriptor]
+
+    def close(self, descriptor: int) -> None:
+        self.forget(descriptor)
         os.close(descriptor)
 
     def at(self, t: float, action: Action) -> None:

@@ -9,6 +9,7 @@ import struct
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import msgspec
 from msgspec import Struct
@@ -46,7 +47,7 @@ class Order(Struct, frozen=True):
 
     @classmethod
     def from_here(cls, script: Script, flags: Choices) -> "Order":
-        surroundings = (os.getcwdb(), dict(os.environb), sys.path, os.uname().nodename)
+        surroundings = (bytes(Path.cwd()), dict(os.environb), sys.path, os.uname().nodename)
         return cls(script, flags, *surroundings, time.time(), os.urandom(32))
 
 

@@ -129,6 +129,7 @@ class _Session:
         self._bench.loop.at(self._began + self._limit_s, self._on_limit)
         if self._metadata.clock == "virtual":
             self._tick()
+            self._bench.wire.pause_when_quiet()
         observer = threading.Thread(target=self._observe, daemon=True)
         observer.start()
         lab, frames = Lab(self._bench, self._order.script.parameters), []

@@ -11,11 +11,13 @@ from deadpeer.netns.loop import Loop
 from deadpeer.netns.protocol import Captured
 
 MAX_SIGHTINGS = 400_000
+_QUIET_S = 8
 
 
 class Wire:
     def __init__(self, capture: Capture, loop: Loop, journal: Journal) -> None:
-        self._capture, self._journal = capture, journal
+        self._capture, self._loop, self._journal = capture, loop, journal
+        self._doorbell: int | None = None
         self._sightings = 0
         self._latest: dict[Route, Segment] = {}
         self.first_at: float | None = None
@@ -28,7 +30,24 @@ class Wire:
         """The last segment from each source to each destination."""
         return {ends(route): segment for route, segment in self._latest.items()}
 
+    def pause_when_quiet(self) -> None:
+        """tcpdump wakes every second for nothing, which in virtual time is most of the cost of a long wait."""
+        self.listeners.append(lambda _: self._loop.at(self._journal.now() + _QUIET_S, self._pause))
+        self._loop.at(self._journal.now() + _QUIET_S, self._pause)
+
+    def _pause(self) -> None:
+        if self._doorbell is None:
+            self._doorbell = self._capture.pause()
+            self._loop.when_readable(self._doorbell, self._resume)
+
+    def _resume(self) -> None:
+        if self._doorbell is not None:
+            self._loop.forget(self._doorbell)
+            self._doorbell = None
+            self._capture.resume()
+
     def catch_up(self) -> int:
+        self._resume()
         frames, lost = self._capture.drain()
         self._take(frames)
         return lost

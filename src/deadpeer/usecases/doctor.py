@@ -9,6 +9,7 @@ from deadpeer.linux.tools import find_tool
 from deadpeer.model.errors import DeadpeerError
 from deadpeer.model.settings import Choices
 from deadpeer.netns.protocol import Script
+from deadpeer.usecases.places import Guest, Place
 from deadpeer.usecases.run import result_of
 from deadpeer.usecases.runner import Job, run_jobs
 
@@ -35,9 +36,19 @@ class Finding:
     essential: bool = False
 
 
-def try_lab(flags: Choices) -> str:
-    (job,) = run_jobs([Job(Script("trial", "<doctor>", _TRIAL), flags)])
+def try_lab(flags: Choices, place: Place | None = None) -> str:
+    (job,) = run_jobs([Job(Script("trial", "<doctor>", _TRIAL), flags, place or Place())])
     return result_of(job).recording.metadata.machine()
+
+
+def _try_warp() -> str:
+    """Without fetching anything."""
+    from deadpeer.warp import kernels, qemu
+
+    found = qemu.qemu_path()
+    if kernel := kernels.cached(None) or next(iter(kernels.installed()), None):
+        return try_lab({}, Guest(kernel.release))
+    return f"{found}; a kernel is fetched on first use, or now with `deadpeer kernels add VERSION`"
 
 
 def _finding(name: str, attempt: Callable[[], str], *, essential: bool = False) -> Finding:
@@ -55,3 +66,4 @@ def examine() -> Iterator[Finding]:
     features = {"--ipv6": {"ipv6": "on"}, "--delay": {"delay": "1ms"}, "--rto-max": {"rto-max": "5s"}}
     for name, flags in features.items() if lab.ok else ():
         yield _finding(name, lambda flags=flags: try_lab(flags) and "works")  # type: ignore[misc]
+    yield _finding("--warp", _try_warp)

@@ -11,14 +11,22 @@ from deadpeer.formats.profiles import load_profile
 from deadpeer.model.settings import Arguments, Choices, choose
 from deadpeer.netns.protocol import Script
 from deadpeer.usecases.catalogue import find_script
+from deadpeer.usecases.places import Place, places
 from deadpeer.usecases.result import Result
 from deadpeer.usecases.runner import Job, run_jobs
-from deadpeer.usecases.places import Place, places
 
 RECORDINGS = Path("recordings")
 
 
-def run(script: str | Path, *, warp: bool = False, kernel: str | None = None, memory: str | None = None, out: Path | str | None = None, **settings: Unpack[Arguments],) -> Result:
+def run(
+    script: str | Path,
+    *,
+    warp: bool = False,
+    kernel: str | None = None,
+    memory: str | None = None,
+    out: Path | str | None = None,
+    **settings: Unpack[Arguments],
+) -> Result:
     """Run a catalogue script, or a file, in a fresh lab. With `out`, keep the recording in that folder."""
     scripts, flags = [find_script(script)], choose(settings)
     where = places(warp, [kernel] if kernel else [], memory)

@@ -1,9 +1,7 @@
 """Runs jobs side by side, and gathers what their labs send into recordings."""
 
-import os
 import select
 import signal
-import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator

@@ -23,7 +23,9 @@ def area(name: str) -> Path:
             root.chmod(0o700)
         (root / name).mkdir(exist_ok=True)
     except OSError as error:
-        raise CannotRun(f"cannot use the cache {root}: {error.strerror}; set XDG_CACHE_HOME to a writable folder") from None
+        raise CannotRun(
+            f"cannot use the cache {root}: {error.strerror}; set XDG_CACHE_HOME to a writable folder"
+        ) from None
     return root / name
 
 
@@ -54,7 +56,9 @@ def drafting(folder: Path, name: str) -> Iterator[Path]:
     try:
         yield draft
     except OSError as error:
-        raise CannotRun(f"cannot write to the cache {folder}: {error.strerror}; make room, or set XDG_CACHE_HOME") from None
+        raise CannotRun(
+            f"cannot write to the cache {folder}: {error.strerror}; make room, or set XDG_CACHE_HOME"
+        ) from None
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 

@@ -46,8 +46,12 @@ def download(version: str | None, folder: Path) -> list[Path]:
     series = min(version_key(release)[:2] for release in matching)  # Later ones are backports.
     release = max((each for each in matching if version or version_key(each)[:2] == series), key=version_key)
     names = _output("apt-cache", *options, "pkgnames", "linux-").split()
-    parts = [name for part in ("image", "binary", "modules", "modules-extra") if (name := f"linux-{part}-{release}") in names]
-    _log.warning("Fetching Linux %s from the distribution, once. It is unpacked into the cache, not installed.", release)
+    parts = [
+        name for part in ("image", "binary", "modules", "modules-extra") if (name := f"linux-{part}-{release}") in names
+    ]
+    _log.warning(
+        "Fetching Linux %s from the distribution, once. It is unpacked into the cache, not installed.", release
+    )
     command = ["apt-get", *options, "-o", "APT::Sandbox::User=root", "download", *parts]
     if subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=2, check=False).returncode:
         raise CannotRun(f"could not download {parts[0]}; run `sudo apt-get update`, {_BY_HAND}")

@@ -29,7 +29,7 @@ def start_guard() -> None:
         trace = os.open(_TRACING / "trace_pipe", os.O_RDONLY | os.O_NONBLOCK)
     except OSError as error:
         raise CannotRun(
-            f"Linux {os.uname().release} is unfit for a guest: it cannot trace 9p ({error.strerror}); use a generic kernel"
+            f"Linux {os.uname().release} is unfit: it cannot trace 9p ({error.strerror}); use a generic kernel"
         ) from None
     if os.fork() == 0:
         _guard(trace)

@@ -31,6 +31,8 @@ _QUIET = {
     "vm.panic_on_oom": 1,
     "net.ipv4.neigh.default.base_reachable_time_ms": 2_000_000_000,
     "net.ipv6.neigh.default.base_reachable_time_ms": 2_000_000_000,
+    "net.ipv4.neigh.default.interval_probe_time_ms": 2_000_000_000,
+    "net.ipv6.neigh.default.interval_probe_time_ms": 2_000_000_000,
 }
 # Imported on first use by the lab or by pyroute2. Through 9p that would be slow, and before the snapshot impossible.
 _USED_LATE = (

@@ -20,7 +20,14 @@ from deadpeer.warp.kernels import Kernel
 OWN = "/.deadpeer"
 """Where the image keeps what the host does not have."""
 
-_SYSTEM_FILES = ("/etc/ld.so.cache", "/etc/passwd", "/etc/group", "/etc/nsswitch.conf", "/etc/protocols", "/etc/services")
+_SYSTEM_FILES = (
+    "/etc/ld.so.cache",
+    "/etc/passwd",
+    "/etc/group",
+    "/etc/nsswitch.conf",
+    "/etc/protocols",
+    "/etc/services",
+)
 
 
 def python_environment() -> dict[str, str]:
@@ -39,7 +46,9 @@ def write_image(target: Path, kernel: Kernel, preload: tuple[str, ...]) -> list[
     """Returns the host's files that went into it."""
     environment = {**python_environment(), "HOME": str(Path.home()), "LC_ALL": "C.UTF-8"}
     command = [sys.executable, "-P", "-m", "deadpeer.warp.guest"]
-    survey = subprocess.run([*command, "survey", *preload], capture_output=True, env=os.environ | environment, check=False)
+    survey = subprocess.run(
+        [*command, "survey", *preload], capture_output=True, env=os.environ | environment, check=False
+    )
     if survey.returncode:
         raise CannotRun(f"cannot import the guest's worker:\n{survey.stderr.decode(errors='replace')}")
     imported: list[str] = json.loads(survey.stdout.splitlines()[-1])

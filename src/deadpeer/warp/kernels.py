@@ -59,9 +59,11 @@ def cached(version: str | None) -> Kernel | None:
 
 
 def resolve(version: str | None) -> Kernel:
-    """The newest cached kernel of that version; else the running one, if it is that and fit; else the distribution's."""
+    """The newest cached kernel of that version; else the running one, if it fits; else the distribution's."""
     if version is not None and not re.fullmatch(r"\d[\w.+~-]*", version):
-        raise BadInput(f"{version!r} is not a kernel version; write it like 6.12, or add a file with `deadpeer kernels add`")
+        raise BadInput(
+            f"{version!r} is not a kernel version; write it like 6.12, or add a file with `deadpeer kernels add`"
+        )
     if kernel := cached(version):
         return kernel
     area = cache.area("kernels")
@@ -123,7 +125,9 @@ def _store_packages(packages: Sequence[Path], origin: str, draft: Path) -> Kerne
         unpack(package, root)
     folders = [*root.glob("lib/modules/*/"), *root.glob("usr/lib/modules/*/")]
     if len({folder.name for folder in folders}) != 1:
-        raise BadInput(f"{packages[0]} holds no single kernel; give the image's and the modules' packages of one release")
+        raise BadInput(
+            f"{packages[0]} holds no single kernel; give the image's and the modules' packages of one release"
+        )
     return _store(_image_for(root, folders[0].name), folders[0], origin, draft)
 
 

@@ -67,7 +67,13 @@ class GuestChannel(Channel):
         monitor, theirs = socket.socketpair()
         console, parent = self._console.fileno(), os.getpid()
         backing = f"mem-path=/proc/self/fd/{ram},size={memory_mb}M,share={'on' if shared else 'off'}"
-        command = [qemu_path(), *machine_arguments(memory_mb), *extra, "-object", f"memory-backend-file,id=ram,{backing}"]
+        command = [
+            qemu_path(),
+            *machine_arguments(memory_mb),
+            *extra,
+            "-object",
+            f"memory-backend-file,id=ram,{backing}",
+        ]
         command += ["-chardev", f"socket,id=stream,fd={stream.fileno()}"]
         command += ["-chardev", f"socket,id=monitor,fd={theirs.fileno()}", "-mon", "monitor,mode=control"]
         command += ["-chardev", f"file,id=console,path=/proc/self/fd/{console},append=on", "-serial", "chardev:console"]

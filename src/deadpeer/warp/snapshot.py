@@ -53,7 +53,14 @@ def _key(kernel: Kernel, memory_mb: int, preload: tuple[str, ...]) -> str:
     ingredients = (
         *(kernel.stamps, cache.stamps([qemu.qemu_path()]), qemu.machine_arguments(memory_mb), qemu.kernel_arguments()),
         *(os.geteuid(), os.getegid(), os.getgroups(), [find_tool(tool) for tool in LAB_TOOLS]),
-        *(sys.executable, __file__, image.python_environment(), image.path_files(), preload),
+        *(
+            sys.prefix,
+            Path(sys.executable).resolve(),
+            __file__,
+            image.python_environment(),
+            image.path_files(),
+            preload,
+        ),
     )
     return hashlib.sha256(repr(ingredients).encode()).hexdigest()[:16]
 

@@ -1,0 +1,119 @@
+"""Helpers for running deadpeer as its users do."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import pytest
+
+from deadpeer.model.settings import choose
+from deadpeer.netns.protocol import Script
+from deadpeer.usecases.catalogue import find_script
+from deadpeer.usecases.result import Result
+from deadpeer.usecases.runner import Job, run_jobs
+
+ROOT = Path(__file__).parents[2]
+KERNELS = ["6.1", "6.12"]
+DEADPEER = [sys.executable, "-m", "deadpeer"]
+
+
+def unavailable(reason):
+    """A skip for users; in CI, where everything must be there, a failure."""
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(reason))
+
+
+def cli(*arguments, code=0, prefix=(), **keywords):
+    keywords.setdefault("text", True)
+    done = subprocess.run(
+        [*prefix, *DEADPEER, *map(str, arguments)], capture_output=True, timeout=900, check=False, **keywords
+    )
+    assert done.returncode == code, f"exit {done.returncode}, expected {code}\n{done.stdout}\n{done.stderr}"
+    return done
+
+
+def cli_json(*arguments, **keywords):
+    return json.loads(cli(arguments[0], "--json", *arguments[1:], **keywords).stdout)
+
+
+def as_nobody(*also_readable):
+    """A prefix that runs a command as the user nobody."""
+    needed = [ROOT, sys.prefix, sys.base_prefix, *also_readable]
+    return [sys.executable, str(Path(__file__).with_name("as_nobody.py")), *map(str, needed), "--"]
+
+
+def source(body, decorator=""):
+    imports = "import os, socket, subprocess, sys, time\nfrom deadpeer import *\n"
+    return f"{imports}@experiment({decorator})\ndef mine(lab):\n{textwrap.indent(textwrap.dedent(body), '    ')}\n"
+
+
+def write_script(body, decorator="", name="mine.py"):
+    Path(name).write_text(source(body, decorator))
+    return name
+
+
+def job(script, place, **settings):
+    """`script` is a catalogue name, or the body of a function of `lab`."""
+    found = Script("mine", "/mine.py", source(script).encode()) if "(" in script else find_script(script)
+    return Job(found, choose(settings), place)
+
+
+def run_all(jobs):
+    """Run a dict of jobs side by side. Each entry of the answer is a function that gives the result, or raises."""
+    list(run_jobs(sorted(jobs.values(), key=lambda each: str(each.place))))
+    return {key: lambda each=each: _result(each) for key, each in jobs.items()}
+
+
+def _result(finished):
+    result = finished.recording and Result(finished.recording)
+    assert finished.error is None, f"{finished.error}\n{result}"
+    assert not result.timeline.warnings or all("late" in each for each in result.timeline.warnings), str(result)
+    return result
+
+
+def notes(result):
+    """The values of all of a script's notes."""
+    rows = [event for event in result.as_json()["events"] if event["kind"] == "note"]
+    return {name: value for row in rows for name, value in row["values"].items()}
+
+
+def wait_until(condition, timeout_s=120):
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return value
+
+
+def marked_processes(mark):
+    """Live processes that were started, however indirectly, with this text in their environment or command."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if mark.encode() in (process / "environ").read_bytes() + (process / "cmdline").read_bytes():
+                found.append(int(process.name))
+        except OSError:
+            continue
+    return found
+
+
+def descendants(pid):
+    found = []
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        try:
+            children = listing.read_text().split()
+        except OSError:
+            continue
+        for child in map(int, children):
+            found += [child, *descendants(child)]
+    return found
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False

@@ -1,0 +1,150 @@
+"""The post's experiments, with retries lowered: on IPv4 and IPv6, in both clocks, and without root."""
+
+import json
+import os
+from typing import NamedTuple
+
+import pytest
+from support import as_nobody, cli, job, notes, run_all
+from support.expect import MOST_SLACK, SET_UP_S, expect_end, expect_packets, numbered, sent
+
+from deadpeer import load
+
+
+class Case(NamedTuple):
+    script: str
+    settings: dict
+    packets: list | None
+    paper_s: float | None
+    error: str | None = "ETIMEDOUT"
+
+
+RETRANSMITS = ["SYN", "tail loss probe", *numbered("retransmission", 3)]
+CASES = {
+    # With one retry and a long user timeout, the count decides; it differs by kernel, so it has a test of its own.
+    "syn-sent": Case("syn-sent", {"syn_count": 1}, None, 3),
+    "syn-sent, user timeout": Case("syn-sent", {"user_timeout": "1500ms"}, ["SYN", "SYN retry 1"], 1.5),
+    "syn-recv": Case(
+        "syn-recv", {"sysctls": {"tcp_synack_retries": 2}}, ["SYN-ACK", *numbered("SYN-ACK retry", 2)], 7, None
+    ),
+    "final-ack-lost": Case("final-ack-lost", {}, ["SYN-ACK", "SYN-ACK retry 1"], None),
+    "defer-accept": Case("defer-accept", {}, ["SYN-ACK"], None),
+    "idle": Case("idle", {"limit": "4s"}, ["SYN"], None),
+    "idle, user timeout": Case("idle", {"limit": "4s", "user_timeout": "1s"}, ["SYN"], None),
+    "keepalive": Case("keepalive", {}, ["SYN", *numbered("keepalive probe", 3), "reset"], 14),
+    "keepalive-user-timeout": Case("keepalive-user-timeout", {}, ["SYN", "keepalive probe 1", "reset"], 12),
+    "busy": Case("busy", {"sysctls": {"tcp_retries2": 2}}, RETRANSMITS, 3.2),
+    "busy, keepalive": Case("busy", {"sysctls": {"tcp_retries2": 2}, "keepalive": "1,1,1"}, RETRANSMITS, 3.2),
+    "busy, user timeout": Case("busy", {"user_timeout": "2s"}, RETRANSMITS, 2.4),
+    "zero-window": Case("zero-window", {"limit": "5s"}, ["SYN", *numbered("window probe", 4)], None),
+    "zero-window, user timeout": Case(
+        "zero-window", {"user_timeout": "2s"}, ["SYN", *numbered("window probe", 3)], 2.2
+    ),
+    "zero-window-dead": Case(
+        "zero-window-dead",
+        {"sysctls": {"tcp_retries2": 4}, "keepalive": "1,1,1"},
+        ["SYN", *numbered("window probe", 4)],
+        6.2,
+    ),
+    "slow-drain": Case("slow-drain", {}, None, None),
+    "close-unsent": Case(
+        "close-unsent",
+        {"sysctls": {"tcp_orphan_retries": 2}},
+        ["SYN", "FIN", "tail loss probe", *numbered("retransmission", 3)],
+        3,
+        None,
+    ),
+}
+FAMILIES = ["IPv4", "IPv6"]
+
+
+def run_cases(place):
+    return run_all(
+        {
+            (name, family): job(case.script, place, ipv6=family == "IPv6", **case.settings)
+            for name, case in CASES.items()
+            for family in FAMILIES
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def in_real_time(real):
+    return run_cases(real)
+
+
+@pytest.fixture(scope="module")
+def in_virtual_time(guests):
+    return run_cases(guests["6.12"])
+
+
+def expect_case(result, case):
+    if case.packets is not None:
+        expect_packets(result, case.packets)
+    expect_end(result, case.paper_s, case.error)
+    dropped = sum(packet.fate == "dropped" for packet in result.timeline.packets)
+    assert sum(fault.packets for fault in result.timeline.faults) == dropped, f"iptables and tcpdump disagree\n{result}"
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("name", CASES)
+def test_in_real_time(in_real_time, name, family):
+    result = in_real_time[name, family]()
+    expect_case(result, CASES[name])
+    assert result.timeline.subject.socket.local.startswith("[2001:db8:") == (family == "IPv6")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("name", CASES)
+def test_virtual_time_gives_the_same(in_real_time, in_virtual_time, name, family):
+    real, virtual = in_real_time[name, family](), in_virtual_time[name, family]()
+    assert virtual.as_json()["clock"] == "virtual"
+    expect_case(virtual, CASES[name])
+    if real.outcome.ended:
+        assert virtual.outcome.at_s == pytest.approx(real.outcome.at_s, abs=real.outcome.at_s * MOST_SLACK + SET_UP_S)
+
+
+def test_syn_count_is_a_time_budget_where_timeouts_are_linear(in_real_time):
+    result = in_real_time["syn-sent", "IPv4"]()
+    is_linear = "net.ipv4.tcp_syn_linear_timeouts" in result.recording.metadata.sysctls
+    assert sent(result) == ["SYN", *numbered("SYN retry", 2 if is_linear else 1)]
+
+
+@pytest.mark.parametrize("name", ["final-ack-lost", "defer-accept"])
+def test_server_stays_half_open_while_the_client_is_connected(in_real_time, name):
+    lines = [
+        event["text"].split()[0] for event in in_real_time[name, "IPv4"]().as_json()["events"] if event["kind"] == "ss"
+    ]
+    assert lines == ["ESTAB", "SYN-RECV", "ESTAB", "ESTAB"]
+
+
+def test_pace_keeps_the_slow_reader_that_a_timeout_cuts_off(in_real_time, in_virtual_time):
+    for results in (in_real_time, in_virtual_time):
+        verdicts = notes(results["slow-drain", "IPv4"]())
+        assert verdicts == {"slow, by pace": "all sent", "slow, by timeout": "cut off", "stuck, by pace": "cut off"}
+
+
+def test_both_closing_states_vanish(in_real_time):
+    sockets = in_real_time["close-unsent", "IPv4"]().as_json()["sockets"]
+    outcomes = [each["outcome"] for each in sockets if each["side"] == "client"]
+    assert [(each["state"], each["ended"]) for each in outcomes] == [("FIN-WAIT-1", True), ("LAST-ACK", True)]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_without_root(real, family, tmp_path):
+    tmp_path.chmod(0o777)
+    names = ["syn-sent", "syn-recv", "final-ack-lost", "defer-accept", "keepalive", "keepalive-user-timeout"]
+    names += ["busy", "slow-drain", "close-unsent"]
+    sysctls = ["tcp_retries2=2", "tcp_synack_retries=2", "tcp_orphan_retries=2", "tcp_syn_retries=1"]
+    done = cli(
+        *("run", *names, "idle", "zero-window", "zero-window-dead", "--json", "--out", "out", "--limit", "16s"),
+        *(f"--sysctl={each}" for each in sysctls),
+        *(["--ipv6"] if family == "IPv6" else []),
+        prefix=as_nobody(tmp_path) if os.geteuid() == 0 else (),
+    )
+    assert len([json.loads(line) for line in done.stdout.splitlines()]) == 12
+    assert (tmp_path / "out").stat().st_uid != 0
+    for name in [*names, "idle"]:
+        expect_case(load(f"out/{name}"), CASES[name])
+    expect_packets(load("out/zero-window-dead"), ["SYN", *numbered("window probe", 2)])
+    expect_end(load("out/zero-window"), None, None)
