@@ -9,6 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from deadpeer.analysis.timeline import Outcome as Outcome
     from deadpeer.model.errors import BadInput as BadInput
+    from deadpeer.model.errors import BudgetMissed as BudgetMissed
     from deadpeer.model.errors import CannotRun as CannotRun
     from deadpeer.model.errors import DeadpeerError as DeadpeerError
     from deadpeer.model.errors import RunFailed as RunFailed
@@ -16,18 +17,32 @@ if TYPE_CHECKING:
     from deadpeer.netns.experiment import experiment as experiment
     from deadpeer.netns.lab import Lab as Lab
     from deadpeer.netns.sockets import LabSocket as LabSocket
+    from deadpeer.predictor.advice import Advice as Advice
+    from deadpeer.predictor.outlook import Outlook as Outlook
+    from deadpeer.predictor.prediction import Prediction as Prediction
+    from deadpeer.report.spellings import spell_for as spell_for
+    from deadpeer.usecases.predict import advise as advise
+    from deadpeer.usecases.predict import predict as predict
     from deadpeer.usecases.result import Result as Result
     from deadpeer.usecases.result import load as load
     from deadpeer.usecases.result import plot as plot
     from deadpeer.usecases.run import run as run
+    from deadpeer.usecases.sweep import Sweep as Sweep
+    from deadpeer.usecases.sweep import sweep as sweep
 
 _HOMES = {
     "analysis.timeline": ["Outcome"],
-    "model.errors": ["BadInput", "CannotRun", "DeadpeerError", "RunFailed"],
+    "model.errors": ["BadInput", "BudgetMissed", "CannotRun", "DeadpeerError", "RunFailed"],
     "model.options": ["Keepalive"],
     "netns.experiment": ["experiment"],
     "netns.lab": ["Lab"],
     "netns.sockets": ["LabSocket"],
+    "predictor.advice": ["Advice"],
+    "predictor.outlook": ["Outlook"],
+    "predictor.prediction": ["Prediction"],
+    "report.spellings": ["spell_for"],
+    "usecases.predict": ["advise", "predict"],
+    "usecases.sweep": ["Sweep", "sweep"],
     "usecases.result": ["Result", "load", "plot"],
     "usecases.run": ["run"],
 }

@@ -24,6 +24,8 @@ class Life:
     began: float
     samples: list[Sampled] = field(default_factory=list)
     options: Options | None = None
+    keepalive_since: float | None = None
+    """When its keepalive was first seen changed, after it had connected."""
     connection: Connection | None = None
     gone_at: float | None = None
     closed_at: float | None = None
@@ -89,6 +91,12 @@ def _add(life: Life, event: Sampled | Gone | OptionsRead | Called) -> None:
         case Gone():
             life.gone_at = event.t
         case OptionsRead():
+            if (
+                event.options.keepalive != (life.options and life.options.keepalive)
+                and life.last
+                and life.last.state != "SYN-SENT"
+            ):
+                life.keepalive_since = event.t
             life.options = event.options
         case Called(call="close"):
             life.closed_at = life.closed_at or event.t

@@ -1,8 +1,10 @@
 """Packets, sockets, faults and calls on one clock."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from deadpeer.analysis.flows import Connection, Packet
+from deadpeer.analysis.forecast import Forecast, forecast
 from deadpeer.analysis.labeller import Labeller
 from deadpeer.analysis.lives import Life, socket_lives
 from deadpeer.analysis.refine import refine_labels
@@ -16,6 +18,7 @@ from deadpeer.model.recording import Metadata, Recording
 class FaultSpan:
     description: str
     began: float
+    cuts_path: bool
     healed: float | None = None
     packets: int | None = None
     """By iptables' own count."""
@@ -74,6 +77,27 @@ class Timeline:
         state = life.last.state if life.last else None
         return Outcome(at_s is not None, at_s, life.error, life.error_inferred, life.cause, state)
 
+    @cached_property
+    def forecast(self) -> Forecast | None:
+        return self.forecast_of(self.subject)
+
+    @property
+    def predicted_window(self) -> tuple[float, float] | None:
+        """The subject's, counted from the first packet."""
+        span = self.forecast and self.forecast.window
+        return (self.since_start(span[0]), self.since_start(span[1])) if span else None
+
+    def forecast_of(self, life: Life | None) -> Forecast | None:
+        if life is None or self.metadata is None:
+            return None
+        until = life.gone_at or self.end
+        in_force = [
+            fault for fault in self.faults if fault.cuts_path and fault.began <= until < (fault.healed or until + 1)
+        ]
+        sent = life.packets(sent=True)
+        is_forgotten = bool(self.metadata.profile.idle_limit_s and sent and sent[-1].fate == "dropped")
+        return forecast(life, self.metadata, path_is_broken=bool(in_force) or is_forgotten)
+
     def life_of(self, connection: Connection | None, side: Side) -> Life | None:
         return next((life for life in self.lives if life.connection is connection and life.socket.side == side), None)
 
@@ -98,7 +122,7 @@ def correlate(
             case SubjectChosen():
                 timeline.subject = next((life for life in lives if life.socket == event.socket), None)
             case FaultBegan():
-                faults[event.fault] = FaultSpan(event.description, event.t)
+                faults[event.fault] = FaultSpan(event.description, event.t, event.cuts_path)
             case FaultHealed() if event.fault in faults:
                 faults[event.fault].healed = event.t
             case FaultCounted() if event.fault in faults:

@@ -78,6 +78,10 @@ clock: Callable[[Callable[..., Any]], Callable[..., Any]] = _stack(
     click.option("--kernel", multiple=True, metavar="6.12", help="Which kernel. Implies --warp."),
     click.option("--memory", metavar="768M", help="The guest's memory."),
 )
+rules: Callable[[Callable[..., Any]], Callable[..., Any]] = _stack(
+    click.option("--kernel", metavar="6.12", help="Whose rules apply. [default: this machine's, with its sysctls]"),
+    click.option("--hz", type=int, metavar="250", help="The kernel's tick rate. [default: this machine's]"),
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on standard output.")
 plot = click.option(
     "--plot", type=click.Path(path_type=Path), metavar="FILE", callback=_chart_path, help="Draw a .png, .svg or .pdf."

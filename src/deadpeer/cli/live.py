@@ -55,10 +55,16 @@ class Progress:
         self._printed_size = 0
         self._next_print = self._next_status = 0.0
         self._next_notice = 60.0
+        self._next_forecast = 1.0
+        self._ends_at: float | None = None
+        self._has_mentioned_warp = False
 
     def __call__(self) -> float:
         elapsed_s = time.monotonic() - self._began
         soon = self._printer is not None and self._print(self._printer, self._jobs[0])
+        if elapsed_s >= self._next_forecast:
+            self._next_forecast = 2 * elapsed_s
+            self._look_ahead(elapsed_s)
         if elapsed_s >= self._next_status + 0.9:
             self._next_status = elapsed_s
             terminal.status(self._status(elapsed_s))
@@ -66,6 +72,20 @@ class Progress:
             self._next_notice *= 2
             terminal.notice(self._status(elapsed_s))
         return _SETTLE_S if soon else 1
+
+    def _look_ahead(self, elapsed_s: float) -> None:
+        ends_at = []
+        for job in [job for job in self._jobs if not job.finished][:8]:
+            if job.recording and job.recording.metadata.clock == "real":
+                metadata, forecast = job.recording.metadata, timeline_of(job.recording).forecast
+                limit_at = metadata.began + metadata.limit_s
+                ends_at += [min(limit_at, forecast.window[1]) if forecast.window else limit_at] if forecast else []
+                idle_limit_s = metadata.profile.idle_limit_s or 0
+                is_long = max([elapsed_s, idle_limit_s, *(t - metadata.began for t in ends_at)]) > 60
+                if is_long and not self._has_mentioned_warp:
+                    self._has_mentioned_warp = True
+                    terminal.notice("This takes over a minute in real time. With --warp it takes seconds.")
+        self._ends_at = max(ends_at, default=None)
 
     def _print(self, printer: TimelinePrinter, job: Job) -> bool:
         """Returns whether something waits to be printed."""
@@ -86,7 +106,7 @@ class Progress:
         return True
 
     def _status(self, elapsed_s: float) -> str:
-        if len(self._jobs) > 1:
+        if len(self._jobs) != 1:
             done = sum(job.finished for job in self._jobs)
             return f"{done} of {len(self._jobs)} done after {roughly(round(elapsed_s))}"
         (job,) = self._jobs
@@ -94,4 +114,8 @@ class Progress:
             return "starting the lab"
         metadata = job.recording.metadata
         waited_s = (time.time() if metadata.clock == "real" else job.clock) - metadata.began
+        if self._ends_at and self._ends_at > time.time():
+            return (
+                f"waiting: {roughly(round(waited_s))} gone, about {roughly(round(self._ends_at - time.time()))} to go"
+            )
         return f"waiting: {roughly(round(max(0, waited_s)))} of at most {roughly(metadata.limit_s)}"

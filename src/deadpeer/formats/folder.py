@@ -1,7 +1,7 @@
 """A recording on disk. Every file only grows, so a run that is killed leaves one that opens. See docs/recordings.md."""
 
 import os
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -68,6 +68,13 @@ class RecordingWriter:
     def close(self) -> None:
         with suppress(OSError):  # Everything was flushed as it came, and a failure was reported then.
             self._files.close()
+
+
+def save_recording(recording: Recording, folder: Path) -> None:
+    with closing(RecordingWriter(folder, recording.metadata)) as writer:
+        writer.add_frames(recording.frames)
+        for event in recording.events:
+            writer.add_event(event)
 
 
 def recordings_in(folder: Path) -> list[Path]:

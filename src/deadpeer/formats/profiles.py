@@ -8,7 +8,6 @@ from deadpeer.formats.shipped import shipped
 from deadpeer.model.errors import BadInput, suggest
 from deadpeer.model.profile import Expiry, Profile
 from deadpeer.model.settings import SETTINGS, Setting
-from deadpeer.model.units import seconds
 
 _MAX_BYTES = 65536
 
@@ -19,17 +18,10 @@ def _expiry(text: str) -> str:
     return text
 
 
-def _idle_limit(text: str) -> float:
-    limit_s = seconds(text)
-    if not limit_s.is_integer() or not 1 <= limit_s <= 432000:
-        raise BadInput(f"{text} is out of range; give whole seconds from 1s to 5d")
-    return limit_s
-
-
 _KEYS = {
     "description": Setting("description", str, "", ""),
     "source": Setting("source", str, "", ""),
-    "idle_limit": Setting("idle_limit_s", _idle_limit, "", ""),
+    "idle_limit": SETTINGS["idle-limit"],
     "expiry": Setting("expiry", _expiry, "", ""),
 } | {name: SETTINGS[name] for name in ("delay", "loss", "rate")}
 

@@ -13,6 +13,10 @@ class RunFailed(DeadpeerError):
     """The user's script or program failed, or took the lab down with it."""
 
 
+class BudgetMissed(DeadpeerError):
+    """No settings can meet what was asked."""
+
+
 class BadInput(DeadpeerError, ValueError):
     """A name, value or file is wrong."""
 

@@ -81,6 +81,8 @@ class FaultBegan(_Event, frozen=True, tag="fault"):
     description: str
     rules: list[str] = []
     took_s: float = 0
+    cuts_path: bool = False
+    """It drops silently, and for as long as it lasts."""
 
 
 class FaultHealed(_Event, frozen=True, tag="heal"):

@@ -8,11 +8,12 @@ from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any, NamedTuple, TypedDict
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from deadpeer.model import units
 from deadpeer.model.errors import BadInput, suggest
 from deadpeer.model.options import Keepalive, Options, parse_keepalive
+from deadpeer.model.profile import Profile
 from deadpeer.model.sysctls import short_name, sysctl_name
 
 Choices = dict[str, str]
@@ -40,6 +41,7 @@ class Arguments(OptionArguments, total=False):
     sysctls: Mapping[str, int | str]
     ipv6: bool
     network: str
+    idle_limit: str | timedelta
     delay: str | timedelta
     loss: str
     rate: str
@@ -108,6 +110,9 @@ SOCKET_SETTINGS = {
 LAB_SETTINGS = {
     "ipv6": Setting("ipv6", switch, "", "Use IPv6."),
     "network": Setting("network", str, "NAME", "A network profile (see `deadpeer list`), or your own .toml file."),
+    "idle-limit": Setting(
+        "idle_limit_s", _duration(1, 432000, whole=True), "350s", "A middlebox forgets a flow that is quiet this long."
+    ),
     "delay": Setting("delay_s", _duration(0, 10), "25ms", "One-way delay."),
     "loss": Setting("loss", units.fraction, "1%", "Random loss, in each direction."),
     "rate": Setting("rate_bps", units.bits_per_second, "22mbit", "Link rate, in each direction."),
@@ -122,6 +127,7 @@ class Settings(Struct, frozen=True):
     sysctls: dict[str, str] = {}
     ipv6: bool = False
     network: str = "direct"
+    idle_limit_s: float | None = None
     delay_s: float | None = None
     loss: float | None = None
     rate_bps: float | None = None
@@ -132,6 +138,11 @@ class Settings(Struct, frozen=True):
     def of(cls, choices: Choices) -> "Settings":
         sysctls = {name: text for name, text in choices.items() if name not in SETTINGS}
         return cls(Options(**option_values(choices)), sysctls, **_values(choices, LAB_SETTINGS))
+
+    def applied_to(self, profile: Profile) -> Profile:
+        """The profile, with whatever these settings say about the link in place of its own values."""
+        own = {name: getattr(self, name) for name in ("idle_limit_s", "delay_s", "loss", "rate_bps")}
+        return structs.replace(profile, **{name: value for name, value in own.items() if value is not None})
 
 
 def option_values(choices: Choices) -> dict[str, Any]:
@@ -149,8 +160,8 @@ def _values(choices: Choices, table: dict[str, Setting]) -> dict[str, Any]:
     return values
 
 
-def choose(arguments: Mapping[str, Any], table: dict[str, Setting] = SETTINGS) -> Choices:
-    """Check keyword arguments, and turn them into `Choices`."""
+def choose(arguments: Mapping[str, Any], table: dict[str, Setting] = SETTINGS, *, checked: bool = True) -> Choices:
+    """Turn keyword arguments into `Choices`."""
     choices: Choices = {}
     for keyword, value in arguments.items():
         name = keyword.replace("_", "-")
@@ -163,7 +174,8 @@ def choose(arguments: Mapping[str, Any], table: dict[str, Setting] = SETTINGS) -
         else:
             known = [known.replace("-", "_") for known in [*table, *(["sysctls"] if table is SETTINGS else [])]]
             raise BadInput(f"there is no setting {keyword!r}; {suggest(keyword, known)}")
-    Settings.of(choices)
+    if checked:
+        Settings.of(choices)
     return choices
 
 

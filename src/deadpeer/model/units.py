@@ -76,5 +76,12 @@ def roughly(duration_s: float) -> str:
     return f"{hours} h {rest} min" if rest else f"{hours} h"
 
 
+def window(earliest_s: float, latest_s: float) -> str:
+    """A range, rounded outwards: 14.0–14.6 s, or 937–940 s (15 min 40 s)."""
+    digits = 2 if latest_s < 2 else 1 if latest_s < 300 else 0
+    low, high = math.floor(earliest_s * 10**digits) / 10**digits, math.ceil(latest_s * 10**digits) / 10**digits
+    return f"{low:.{digits}f}–{high:.{digits}f} s" + (f" ({roughly(high)})" if high >= 300 else "")
+
+
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun if count == 1 else f'{noun}s'.replace('retrys', 'retries')}"

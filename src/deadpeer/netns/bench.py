@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from deadpeer.formats.profiles import load_profile
 from deadpeer.model.events import Side, SocketId
 from deadpeer.model.settings import Choices, Settings, option_values
 from deadpeer.model.units import Duration, seconds
@@ -23,6 +24,7 @@ class Bench:
         self.topology, self.journal = topology, journal
         self._defaults, self._flags = defaults, flags
         self.settings = Settings.of(defaults | flags)
+        self.profile = self.settings.applied_to(load_profile(self.settings.network))
         self.loop = Loop(journal)
         self.firewall = Firewall(topology.router, journal, ipv6=self.settings.ipv6)
         self.wire = Wire(capture, self.loop, journal)

@@ -114,7 +114,7 @@ class Firewall:
         now = self._journal.now()
         self._chained.add(fault)
         self.active.add(fault)
-        self._journal.emit(FaultBegan(now, fault, description, rules, now - asked))
+        self._journal.emit(FaultBegan(now, fault, description, rules, now - asked, target == "-j DROP" and not times))
         if now - asked > _LATE_S:
             self._journal.emit(Warned(now, f"the fault came {roughly(now - asked)} late; the machine is overloaded"))
         return fault

@@ -52,6 +52,8 @@ class Lab:
     def __init__(self, bench: Bench, parameters: bytes = b"") -> None:
         self.bench = bench
         self.parameters = parameters
+        self.network = bench.profile
+        """The network profile, with any flags applied."""
         self.client, self.server = Host(bench, "client"), Host(bench, "server")
 
     @property

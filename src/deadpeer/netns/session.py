@@ -16,9 +16,6 @@ from pathlib import Path
 from types import FrameType
 from typing import Literal, NoReturn, Protocol
 
-import msgspec
-
-from deadpeer.formats.profiles import load_profile
 from deadpeer.linux import namespaces, sockopts
 from deadpeer.linux.sysctl import kernel_hz, read_sysctls, write_sysctl
 from deadpeer.model.errors import CannotRun, DeadpeerError, RunFailed, Unsupported
@@ -33,6 +30,7 @@ from deadpeer.netns.experiment import Experiment, load
 from deadpeer.netns.journal import Journal
 from deadpeer.netns.lab import Lab
 from deadpeer.netns.link import shape_link
+from deadpeer.netns.middlebox import install_middlebox
 from deadpeer.netns.output import Output
 from deadpeer.netns.sockets import LabSocket
 from deadpeer.netns.topology import LEGS, PINNED_SYSCTLS, Topology
@@ -185,9 +183,8 @@ class _Session:
         names = "".join(f"{leg.addresses[settings.ipv6]} {side}\n" for side, leg in LEGS.items())
         with suppress(FileNotFoundError):
             namespaces.replace_file("/etc/hosts", f"127.0.0.1 localhost {os.uname().nodename}\n::1 localhost\n{names}")
-        link = {name: getattr(settings, name) for name in ("delay_s", "loss", "rate_bps")}
-        profile = load_profile(settings.network)
-        profile = msgspec.structs.replace(profile, **{name: link[name] for name in link if link[name] is not None})
+        profile = bench.profile
+        install_middlebox(bench, profile)
         shape_link(bench, profile)
         return profile
 

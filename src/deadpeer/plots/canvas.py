@@ -128,12 +128,12 @@ class TimeAxis:
         share = min(max(time_s / self.span_s, 0), 1)
         return 0.12 + (PLOT_WIDTH - 0.3) * (math.sqrt(share) if self.square_root else share)
 
-    def draw(self, axes: Axes, zero: str | None) -> None:
+    def draw(self, axes: Axes, zero: str | None, room: float = 0.55) -> None:
         """`zero` names the moment that times count from. Without it, the ticks get no labels."""
         if self.square_root:
             ticks = [0.0]
             for step in _TICK_STEPS_S:
-                if step <= self.span_s and self.x(step) - self.x(ticks[-1]) > 0.55:
+                if step <= self.span_s and self.x(step) - self.x(ticks[-1]) > room:
                     ticks.append(step)
         else:
             step = next(step for step in _TICK_STEPS_S if self.span_s / step <= 12)

@@ -30,7 +30,7 @@ from deadpeer.report.words import error_name
 WIRE, NUMBERS, NAMES, TIMER_BAND, STATE_BAND = 0.62, 0.72, 0.88, (1.02, 1.34), (1.38, 1.6)
 SIGN: dict[Side, int] = {"client": 1, "server": -1}
 
-TIMER_COLOURS = {"on": ORANGE, "keepalive": GREEN, "persist": PURPLE, "timewait": SKY, "unknown": GREY}
+TIMER_COLOURS = {"on": ORANGE, "keepalive": GREEN, "persist": PURPLE, "timewait": BLUE, "unknown": GREY}
 TIMER_NAMES = {"on": "retransmission (on)", "keepalive": "keepalive", "persist": "persist", "timewait": "timewait"}
 _PLURALS = {"SYN retry": "SYN retries", "SYN-ACK retry": "SYN-ACK retries"}
 _BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 1, "alpha": 0.85}
@@ -131,6 +131,12 @@ class Lanes:
             text = f"{TIMER_NAMES.get(timer, timer)} timer"
             if right - left > text_width(text) + 0.3:
                 self._axes.text(left + 0.08, (low + high) / 2, text, size=8, va="center", bbox=_BACKING)
+
+    def mark_window(self, life: Life, span: tuple[float, float]) -> None:
+        sign, left, right = SIGN[life.socket.side], self.x(span[0]) - 0.03, self.x(span[1]) + 0.03
+        self._axes.fill_between(
+            [left, right], sign * TIMER_BAND[0], sign * STATE_BAND[1], color=SKY, alpha=0.75, linewidth=0
+        )
 
     def mark_end(self, life: Life, labels: LabelRow) -> None:
         sign = SIGN[life.socket.side]

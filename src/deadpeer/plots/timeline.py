@@ -14,7 +14,7 @@ from deadpeer.analysis.timeline import Timeline
 from deadpeer.model.errors import BadInput
 from deadpeer.model.settings import describe
 from deadpeer.model.units import plural
-from deadpeer.plots.canvas import BLUE, GREEN, GREY, INK, PURPLE, VERMILION, LabelRow, Page, TimeAxis, page_at
+from deadpeer.plots.canvas import BLUE, GREEN, GREY, INK, PURPLE, SKY, VERMILION, LabelRow, Page, TimeAxis, page_at
 from deadpeer.plots.lanes import NAMES, SIGN, STATE_BAND, TIMER_BAND, TIMER_COLOURS, TIMER_NAMES, WIRE, Lanes
 from deadpeer.report.words import conclusion
 
@@ -26,7 +26,7 @@ _HEADROOM = 0.28
 def plot_timelines(timelines: list[Timeline], path: Path) -> None:
     if len(timelines) > MOST_PANELS:
         raise BadInput(f"{len(timelines)} timelines are too many for one chart; choose at most {MOST_PANELS}")
-    spans = [max(each.end - each.origin, 0.001) for each in timelines]
+    spans = [max(max(each.end, *(_visible_window(each) or [0])) - each.origin, 0.001) for each in timelines]
     # Runs of like length share an axis, so that they can be compared by eye.
     if max(spans) < 12 * min(spans):
         axes = [TimeAxis(max(spans), any(_is_crowded(each, max(spans)) for each in timelines))] * len(timelines)
@@ -59,7 +59,7 @@ def _is_crowded(timeline: Timeline, span_s: float) -> bool:
 def _panel(page: Page, timeline: Timeline, axis: TimeAxis) -> list[Any]:
     metadata, connection, packets = timeline.metadata, _shown(timeline), _packets(timeline)
     page.write(timeline.title, size=13, bold=True)
-    page.write(" ".join(conclusion(timeline)[:1]))
+    page.write(" ".join(conclusion(timeline)[: 2 if timeline.forecast else 1]))
     page.skip(0.05)
     lives = [timeline.subject] if timeline.subject else []
     lives += [life for life in timeline.lives if connection and life.connection is connection and life not in lives]
@@ -73,6 +73,8 @@ def _panel(page: Page, timeline: Timeline, axis: TimeAxis) -> list[Any]:
         lanes.draw_life(life)
         lanes.mark_end(life, labels[life.socket.side])
     _shade_faults(axes, timeline, lanes)
+    if timeline.subject and (span := _visible_window(timeline)):
+        lanes.mark_window(timeline.subject, span)
     ticks = {WIRE: "client", 0: "router" if metadata else "", -WIRE: "server"}
     for side in tracked:
         ticks |= {SIGN[side] * sum(STATE_BAND) / 2: f"{side} state", SIGN[side] * sum(TIMER_BAND) / 2: f"{side} timer"}
@@ -93,6 +95,11 @@ def _panel(page: Page, timeline: Timeline, axis: TimeAxis) -> list[Any]:
     page.write(" · ".join([*caption, *timeline.warnings]), size=8.5, colour=GREY)
     page.skip(0.15)
     return _legend(timeline, packets, lanes)
+
+
+def _visible_window(timeline: Timeline) -> tuple[float, float] | None:
+    span = timeline.forecast and timeline.forecast.window
+    return span if span and span[0] <= timeline.end else None
 
 
 def _shade_faults(axes: Axes, timeline: Timeline, lanes: Lanes) -> None:
@@ -147,6 +154,7 @@ def _legend(timeline: Timeline, packets: list[Packet], lanes: Lanes) -> list[Any
         if fate in fates
     ]
     handles += [Patch(color=_FAULT, label="fault in force")] if timeline.faults else []
+    handles += [Patch(color=SKY, label="predicted end")] if _visible_window(timeline) else []
     return handles + [
         Patch(color=TIMER_COLOURS[timer], label=f"time left on {TIMER_NAMES.get(timer, timer)}")
         for timer in sorted(lanes.timers_drawn)

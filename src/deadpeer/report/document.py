@@ -16,6 +16,15 @@ def events_document(timeline: Timeline) -> list[dict[str, Any]]:
     ]
 
 
+def predicted_document(timeline: Timeline) -> dict[str, Any] | None:
+    """On the timeline's clock. None if there is no prediction; its times are None if it says never."""
+    if (forecast := timeline.forecast) is None:
+        return None
+    earliest_s, latest_s = timeline.predicted_window or (None, None)
+    said = {"error": forecast.prediction.error, "reason": forecast.prediction.reason}
+    return {"phase": forecast.phase, "earliest_s": earliest_s, "latest_s": latest_s, **said}
+
+
 def run_document(timeline: Timeline) -> dict[str, Any]:
     metadata, subject, stop = timeline.metadata, timeline.subject, timeline.stop
     assert metadata
@@ -29,6 +38,7 @@ def run_document(timeline: Timeline) -> dict[str, Any]:
         "hz": metadata.hz,
         "clock": metadata.clock,
         "outcome": timeline.outcome,
+        "predicted": predicted_document(timeline),
         "conclusion": " ".join(conclusion(timeline)),
         "options": subject and subject.options,
         "sysctls": metadata.sysctls,

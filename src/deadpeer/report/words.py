@@ -4,7 +4,7 @@ import re
 
 from deadpeer.analysis.lives import Life
 from deadpeer.analysis.timeline import Timeline
-from deadpeer.model.units import plural, roughly, spell
+from deadpeer.model.units import plural, roughly, spell, window
 
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _TIMERS = {"on": "retransmission", "keepalive": "keepalive", "persist": "persist", "timewait": "TIME-WAIT"}
@@ -34,6 +34,8 @@ def conclusion(timeline: Timeline) -> list[str]:
         side = timeline.metadata.subject if timeline.metadata else "client"
         return [f"The {side} had no connection to follow."] if timeline.metadata else []
     sentences = [fate(timeline, subject)]
+    if sentence := predicted(timeline):
+        sentences.append(sentence)
     peer = timeline.life_of(subject.connection, "server" if subject.socket.side == "client" else "client")
     if peer and subject.connection:
         sentences.append(fate(timeline, peer, brief=True))
@@ -42,6 +44,19 @@ def conclusion(timeline: Timeline) -> list[str]:
         stopped = sum(fault.packets or 0 for fault in counted)
         sentences.append(f"The router stopped {plural(stopped, 'packet')}.")
     return sentences
+
+
+def predicted(timeline: Timeline) -> str | None:
+    """Kept apart from what was measured: "still open" is not "never"."""
+    if timeline.forecast is None:
+        return None
+    if (span := timeline.predicted_window) is None:
+        return "Predicted: it never ends by itself."
+    outcome, text = timeline.outcome, f"Predicted: {window(*span)}"
+    if outcome.ended and outcome.cause != "timer":
+        return f"{text}, had it been left to its timer."
+    is_miss = not span[0] <= outcome.at_s <= span[1] if outcome.at_s else timeline.since_start(timeline.end) > span[1]
+    return f"{text}, which the measurement is outside of." if is_miss else f"{text}."
 
 
 def fate(timeline: Timeline, life: Life, *, brief: bool = False) -> str:
@@ -78,7 +93,7 @@ def reason(life: Life) -> str:
     kind = kinds.get(last.state) or {"keepalive": "keepalive probe", "persist": "window probe"}.get(last.timer or "")
     tries = [packet for packet in sent if packet.kind == (kind or "retransmission") and packet.number]
     count = tries[-1].number if tries else 0
-    what = plural(count, kind or "retransmission").replace("retrys", "retries")
+    what = plural(count, kind or "retransmission")
     text = f"the {_TIMERS.get(last.timer or '', 'kernel')} timer gave up after {what}"
     if last.timer == "persist" and tries and heard and heard[-1].t > tries[-1].t:
         text += ", though the peer was answering"

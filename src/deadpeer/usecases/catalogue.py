@@ -3,6 +3,8 @@
 import ast
 from pathlib import Path
 
+import msgspec
+
 from deadpeer.formats.shipped import shipped
 from deadpeer.model.errors import BadInput, suggest
 from deadpeer.netns.protocol import Script
@@ -45,3 +47,8 @@ def find_script(name: str | Path) -> Script:
     if b"\0" in source:
         raise BadInput(f"{path} is not UTF-8 text; save it as UTF-8")
     return Script(path.stem, str(path.absolute()), source)
+
+
+def internal_script(name: str, parameters: object, title: str | None = None) -> Script:
+    path = Path(__file__).parent.parent / "trials" / f"{name}.py"
+    return Script(title or name, str(path), path.read_bytes(), msgspec.json.encode(parameters))

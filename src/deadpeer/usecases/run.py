@@ -47,11 +47,15 @@ def plan(scripts: list[Script], flags: Choices, where: list[Place], out: Path | 
         load_profile(flags["network"])
     jobs = [Job(script, flags, place) for place in where for script in scripts]
     if out is not None:
-        names = unique(job.script.name + (f"-{job.place}" if len(where) > 1 else "") for job in jobs)
-        for job, name in zip(jobs, names, strict=True):
-            job.folder = out if len(jobs) == 1 else out / name
-            check_vacant(job.folder)
+        assign_folders(jobs, (job.script.name + (f"-{job.place}" if len(where) > 1 else "") for job in jobs), out)
     return jobs
+
+
+def assign_folders(jobs: list[Job], names: Iterable[str], out: Path) -> None:
+    """A single job records in `out` itself, and several in a folder each."""
+    for job, name in zip(jobs, unique(names), strict=True):
+        job.folder = out if len(jobs) == 1 else out / name
+        check_vacant(job.folder)
 
 
 def unique(names: Iterable[str]) -> list[str]:

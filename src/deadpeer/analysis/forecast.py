@@ -1,0 +1,131 @@
+"""The predictor, applied to a socket in a timeline.
+
+It is told only what was known when the trouble began: the state, the options and the retransmission timeout. The
+retries that followed play no part, so the agreement of forecast and measurement means something.
+"""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from deadpeer.analysis.flows import Packet
+from deadpeer.analysis.lives import Life
+from deadpeer.model.errors import DeadpeerError
+from deadpeer.model.events import SocketState
+from deadpeer.model.recording import Metadata
+from deadpeer.predictor import phases
+from deadpeer.predictor.prediction import Prediction
+from deadpeer.predictor.rules import LAB_RTT_S, Kernel, Rules, round_trip
+
+
+@dataclass(frozen=True)
+class Forecast:
+    phase: str
+    prediction: Prediction
+    zero: tuple[float, float]
+    """The earliest and the latest that the phase's clock can have started."""
+
+    @property
+    def window(self) -> tuple[float, float] | None:
+        """On the recording's clock. None is never."""
+        earliest_s, latest_s = self.prediction.earliest_s, self.prediction.latest_s
+        if earliest_s is None or latest_s is None:
+            return None
+        return self.zero[0] + earliest_s, self.zero[1] + latest_s
+
+
+def forecast(life: Life, metadata: Metadata, *, path_is_broken: bool) -> Forecast | None:
+    """None if the socket is healthy, or in a situation that the model does not cover."""
+    last, sent, heard = life.last, life.packets(sent=True), life.packets(sent=False)
+    if last is None or life.options is None or any(packet.kind == "ICMP" for packet in heard):
+        return None
+    heard = [packet for packet in heard if packet.kind != "reset"]
+    delay_s, profile = metadata.profile.delay_s, metadata.profile
+    rtt_s = round_trip(delay_s) if delay_s or not (profile.loss or profile.rate_bps) else (LAB_RTT_S[0], 0.003)
+    settled = next((each.state for each in reversed(life.samples) if _is_settled(each.state)), None)
+    if settled and settled.rtt_s and settled.rtt_s > rtt_s[1]:
+        rtt_s = (rtt_s[0], settled.rtt_s)
+    options = life.options
+    if "syn-count" not in metadata.choices and str(options.syn_count) == metadata.sysctls.get(
+        "net.ipv4.tcp_syn_retries"
+    ):
+        options = replace(options, syn_count=None)  # Unset, it reads back as that sysctl, even on a listener.
+    try:
+        kernel = Kernel.of(metadata.kernel, metadata.hz, metadata.sysctls)
+        rules = Rules(options, metadata.sysctls, kernel, rtt_s, settled and settled.rto_s)
+    except DeadpeerError:
+        return None
+    # Packets are stamped as they come to the router, and arrive a delay later.
+    arrived = (heard[-1].t + delay_s, heard[-1].t + (rtt_s[1] / 2 if delay_s else 0)) if heard else None
+    if last.state == "TIME-WAIT" and arrived:
+        return Forecast("time-wait", phases.time_wait(rules), arrived)
+    if last.state == "FIN-WAIT-2" and not last.inode and arrived:
+        closed_at = life.closed_at or 0
+        return Forecast(
+            "fin-wait-2", phases.fin_wait_2(rules), arrived if closed_at < arrived[0] else (closed_at - 0.01, closed_at)
+        )
+    if last.timer == "persist" and arrived and last.inode:
+        return _zero_window(rules, sent, heard, arrived, path_is_broken)
+    if not path_is_broken or not sent:
+        return None
+    if last.state == "SYN-SENT":
+        return Forecast("connect", phases.connect(rules), (sent[0].t, sent[0].t))
+    if last.state == "SYN-RECV":
+        if any(packet.kind == "SYN retry" for packet in heard):
+            return None
+        return Forecast("half-open", phases.half_open(rules, deferred=len(heard) > 1), (sent[0].t, sent[0].t))
+    if last.timer == "on" and settled:
+        return _sending(rules, life, sent, heard, delay_s)
+    if last.timer in (None, "keepalive") and arrived:
+        return _idle(rules, life, sent, heard, arrived)
+    return None
+
+
+def _is_settled(state: SocketState) -> bool:
+    """Its timeout has not been doubled. The persist timer backs off without touching it."""
+    return bool(state.rto_s) and state.state != "SYN-SENT" and (state.timer == "persist" or not state.backoff)
+
+
+def _idle(
+    rules: Rules, life: Life, sent: list[Packet], heard: list[Packet], arrived: tuple[float, float]
+) -> Forecast | None:
+    was_probed = any(each.kind == "keepalive probe" and each.t < heard[-1].t for each in sent)
+    if was_probed and heard[-1].kind != "probe answer" and rules.keepalive and rules.keepalive[1] > rules.keepalive[0]:
+        return None  # The timer may still be armed for an interval that began before that packet.
+    # A program may turn keepalive on some time after it has connected.
+    armed_at = life.keepalive_since or 0
+    return Forecast("idle", phases.idle(rules, after_probe=was_probed), (arrived[0], max(arrived[1], armed_at)))
+
+
+def _sending(rules: Rules, life: Life, sent: list[Packet], heard: list[Packet], delay_s: float) -> Forecast | None:
+    acked = max((packet.ack or 0 for packet in heard), default=0)
+    waiting = [each for each in sent if each.kind in ("data", "FIN") and (each.seq or 0) + max(1, each.length) > acked]
+    if not waiting:
+        return None
+    # The timer runs from the oldest unacknowledged segment, or from the last ACK that acknowledged something.
+    progress = next((packet.t + delay_s for packet in heard if packet.ack == acked), 0)
+    is_alone = len(waiting) == 1 and progress <= waiting[0].t
+    closed = life.last is not None and not life.last.inode
+    if closed and life.closed_at and life.closed_at - waiting[0].t > 1:
+        return None  # Part of its retries ran under another limit.
+    prediction = phases.sending(rules, closed=closed, one_segment=is_alone)
+    first_retry = next((each.t for each in sent if each.t > waiting[0].t and each.number), float("inf"))
+    latest = max(progress, *(each.t for each in waiting if each.t < first_retry))
+    return Forecast("closing" if closed else "sending", prediction, (waiting[0].t, latest))
+
+
+def _zero_window(
+    rules: Rules, sent: list[Packet], heard: list[Packet], arrived: tuple[float, float], path_is_broken: bool
+) -> Forecast | None:
+    opened_at = next((packet.t for packet in reversed(heard) if packet.window), 0)
+    closing = next((packet for packet in heard if packet.t > opened_at), None)
+    if closing is None:
+        return None
+    if not path_is_broken:
+        shift = closing.t - heard[-1].t
+        return Forecast("zero-window", phases.zero_window(rules), (arrived[0] + shift, arrived[1] + shift))
+    earlier = [each.t for each in sent if each.kind == "window probe" and closing.t < each.t < heard[-1].t]
+    stalled_s = (arrived[0] - earlier[0], arrived[1] - earlier[0]) if earlier else (0, 0)
+    return Forecast(
+        "zero-window-dead", phases.zero_window_dead(rules, backoff=len(earlier), stalled_s=stalled_s), arrived
+    )

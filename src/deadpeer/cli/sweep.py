@@ -1,0 +1,96 @@
+"""deadpeer sweep"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from deadpeer.cli import flags, terminal
+from deadpeer.model.errors import BadInput
+
+_EXAMPLES = """\b
+Examples:
+  deadpeer sweep keepalive-user-timeout --vary user-timeout=1s..60s:1s --warp --plot staircase.png
+  deadpeer sweep busy --vary tcp_retries2=3..8 --vary kernel=6.1,6.12 --csv retries.csv
+  deadpeer sweep keepalive --vary keepalive=5/3/3,10/5/3 --repeat 5
+"""
+
+
+@click.command("sweep", epilog=_EXAMPLES)
+@click.argument("script", shell_complete=flags.complete_script)
+@click.option("--vary", multiple=True, metavar="NAME=VALUES", help="A flag or a sysctl: a list, or FROM..TO:STEP.")
+@click.option("--repeat", default=1, metavar="N", help="Runs at each point.")
+@flags.settings()
+@flags.clock
+@flags.out
+@click.option(
+    "--csv", "csv_path", type=click.Path(path_type=Path), metavar="FILE", help="Write CSV; - is standard output."
+)
+@flags.plot
+@flags.as_json
+def command(
+    script: str,
+    vary: tuple[str, ...],
+    repeat: int,
+    warp: bool,
+    kernel: tuple[str, ...],
+    memory: str | None,
+    out: Path | None,
+    csv_path: Path | None,
+    plot: Path | None,
+    as_json: bool,
+    **settings: Any,
+) -> int:
+    """Run a script once for each value, or each point of a grid. Run it again to resume."""
+    from deadpeer.cli.live import Progress
+    from deadpeer.formats.outputs import check_file_path
+    from deadpeer.report.sweep import sweep_table
+    from deadpeer.usecases.catalogue import find_script
+    from deadpeer.usecases.sweep import SweepPlan, place_choices
+
+    axes = _axes([*vary, *([f"kernel={','.join(kernel)}"] if len(kernel) > 1 else [])])
+    place = place_choices(warp, kernel[0] if len(kernel) == 1 else None, memory)
+    plan = SweepPlan(find_script(script), axes, repeat, flags.choices(settings), place)
+    is_piped = csv_path == Path("-")
+    if is_piped and as_json:
+        raise BadInput("--json and --csv - both want standard output; give the CSV a file")
+    if csv_path and not is_piped:
+        check_file_path(csv_path)
+    if plot:
+        from deadpeer.plots.sweep import chart_axes
+
+        chart_axes(plan.axes)
+    out = out or plan.default_folder()
+    plan.record_in(out)
+    try:
+        finished = plan.run(on_progress=Progress(plan.jobs))
+    except KeyboardInterrupt:
+        terminal.notice(f"Finished points are kept in {out}. The same command goes on from there.")
+        raise
+    if as_json:
+        terminal.show_json(finished.as_json())
+    elif is_piped:
+        terminal.show(finished.as_csv().removesuffix("\n"))
+    else:
+        terminal.table(*sweep_table(finished))
+    if csv_path and not is_piped:
+        csv_path.write_text(finished.as_csv(), encoding="utf-8")
+    for warning in dict.fromkeys(each for point in finished.points for each in point.warnings):
+        terminal.notice(warning)
+    terminal.notice(f"Recorded in {out}")
+    if plot:
+        finished.plot(plot)
+        terminal.notice(f"Chart in {plot}")
+    if failures := [point.failure for point in finished.points if point.failure]:
+        terminal.notice(f"{len(failures)} of {len(finished.points)} points failed. The first:\n{failures[0]}")
+    return 1 if failures else 0
+
+
+def _axes(assignments: list[str]) -> dict[str, str]:
+    axes = {}
+    for assignment in assignments:
+        name, _, values = assignment.removeprefix("sysctl=").partition("=")
+        if name in axes:
+            raise BadInput(f"{name} is varied twice; list all its values once")
+        axes[name] = values
+    return axes

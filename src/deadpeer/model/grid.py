@@ -1,0 +1,92 @@
+"""The points of a sweep."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+
+from deadpeer.model.errors import BadInput, suggest
+from deadpeer.model.settings import SETTINGS, Settings, as_text, switch
+from deadpeer.model.sysctls import short_name, sysctl_name
+from deadpeer.model.units import seconds, spell
+
+MOST_POINTS = 10_000
+PLACE_AXES = ("kernel", "warp", "memory")
+
+Axes = dict[str, list[str]]
+_QUANTITY = re.compile(r"\s*([0-9]{1,12}(?:\.[0-9]{1,9})?)\s*([A-Za-z%]*)\s*")
+
+
+def axis_name(name: str) -> str:
+    """A flag's name, or a sysctl's."""
+    flag = name.strip().removeprefix("--").replace("_", "-")
+    if flag in SETTINGS or flag in PLACE_AXES:
+        return flag
+    if name.startswith(("tcp_", "ip_", "net.")):
+        return short_name(sysctl_name(name))
+    raise BadInput(
+        f"cannot vary {name!r}; {suggest(flag, [*SETTINGS, *PLACE_AXES], 'name a flag of `run`, or a sysctl')}"
+    )
+
+
+def axes_of(vary: Mapping[str, str | Iterable[object]], repeat: int) -> Axes:
+    axes: Axes = {}
+    for given, values in vary.items():
+        name = axis_name(given)
+        if name in axes:
+            raise BadInput(f"{name} is varied twice; list all its values once")
+        texts = _expand(name, values) if isinstance(values, str) else map(as_text, itertools.islice(values, 10**6))
+        axes[name] = list(dict.fromkeys(texts))
+        if not axes[name]:
+            raise BadInput(f"{name} has no values; write it like user-timeout=5s,10s or user-timeout=1s..60s:1s")
+    if not axes or repeat < 1:
+        raise BadInput(
+            "there is nothing to sweep; add --vary, like --vary user-timeout=5s,10s, and repeat at least once"
+        )
+    _check_size(math.prod(map(len, axes.values())) * repeat)
+    for name, texts in axes.items():
+        for text in texts:
+            if name == "warp":
+                switch(text)
+            elif name in SETTINGS:
+                Settings.of({name: text})
+    return axes
+
+
+def _check_size(points: int) -> None:
+    if points > MOST_POINTS:
+        raise BadInput(f"that makes {points:,} points, and the limit is {MOST_POINTS:,}; take larger steps")
+
+
+def _expand(name: str, text: str) -> list[str]:
+    items = [item.strip() for item in re.split("[,;]", text) if item.strip()]
+    if name == "keepalive":  # Its own values hold commas, so they are taken three at a time.
+        pieces, items = iter(items), []
+        for piece in pieces:
+            is_whole = "/" in piece or piece.isalpha()
+            items.append(piece if is_whole else ",".join([piece, *itertools.islice(pieces, 2)]))
+    return [value for item in items for value in (_range(item) if ".." in item and name != "network" else [item])]
+
+
+def _range(text: str) -> list[str]:
+    span, _, step = text.partition(":")
+    parts = [_QUANTITY.fullmatch(part) for part in [*span.split("..", 1), *([step] if step else [])]]
+    if not all(parts):
+        raise BadInput(f"{text!r} is not a range; write it like 1s..60s:1s or 3..8")
+    numbers, units = [Decimal(part[1]) for part in parts if part], [part[2] for part in parts if part]
+    is_mixed = len(set(units)) > 1
+    if is_mixed:
+        numbers = [Decimal(str(seconds(f"{number}{unit}"))) for number, unit in zip(numbers, units, strict=True)]
+    first, last, stride = [*numbers, Decimal(1)][:3]
+    if last < first or not stride:
+        raise BadInput(f"the range {text} is empty; go upwards, in steps above zero")
+    _check_size(count := int((last - first) / stride) + 1)
+    values = [first + index * stride for index in range(count)]
+    return [spell(float(value)) if is_mixed else f"{value.normalize():f}{units[0]}" for value in values]
+
+
+def points_of(axes: Axes, repeat: int) -> list[tuple[dict[str, str], int]]:
+    """Each point's values, and which repeat of them it is."""
+    grid = (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
+    return [(values, number) for values in grid for number in range(1, repeat + 1)]

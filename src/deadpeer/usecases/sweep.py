@@ -1,0 +1,225 @@
+"""One run for each point of a grid. Each point has its own recording, and a finished one is never run again."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Unpack
+
+from deadpeer.analysis.points import Grid, Point
+from deadpeer.analysis.timeline import timeline_of
+from deadpeer.formats.folder import METADATA, check_writable, load_recording, save_recording
+from deadpeer.formats.profiles import load_profile
+from deadpeer.model.errors import BadInput, CannotRun, DeadpeerError, Unsupported
+from deadpeer.model.grid import PLACE_AXES, axes_of, points_of
+from deadpeer.model.recording import Recording
+from deadpeer.model.settings import SETTINGS, Arguments, Choices, choose, describe, switch
+from deadpeer.model.sysctls import sysctl_name
+from deadpeer.netns.protocol import Script
+from deadpeer.report.sweep import sweep_csv, sweep_document
+from deadpeer.usecases.catalogue import find_script
+from deadpeer.usecases.places import Place, places
+from deadpeer.usecases.run import RECORDINGS, unique
+from deadpeer.usecases.runner import Job, run_jobs
+
+_log = logging.getLogger(__name__)
+_IDENTITY, _FINISHED = "sweep.id", "points.csv"
+_Where = tuple[bool, tuple[str, ...], str | None]
+"""The arguments of `places`."""
+
+
+@dataclass(frozen=True)
+class Sweep(Grid):
+    """The `points` of a sweep, in the grid's order."""
+
+    def as_json(self) -> dict[str, Any]:
+        return sweep_document(self)
+
+    def as_csv(self) -> str:
+        return sweep_csv(self)
+
+    def plot(self, path: Path | str) -> None:
+        """A line chart for one axis, a heat map for two."""
+        from deadpeer.plots.sweep import plot_sweep
+
+        plot_sweep(self, Path(path))
+
+
+@dataclass(eq=False)
+class _Task:
+    values: dict[str, str]
+    repeat: int
+    where: _Where
+    job: Job
+    point: Point | None = None
+
+
+class SweepPlan:
+    """Everything is checked here, before the first run."""
+
+    def __init__(
+        self, script: Script, vary: Mapping[str, str | Iterable[object]], repeat: int, flags: Choices, place: Choices
+    ) -> None:
+        self._script, self._flags, self.axes = script, flags, axes_of(vary, repeat)
+        self._out: Path | None = None
+        self._tasks = []
+        for values, number in points_of(self.axes, repeat):
+            own = {
+                name if name in SETTINGS else sysctl_name(name): text
+                for name, text in values.items()
+                if name not in PLACE_AXES
+            }
+            if number > 1 and "seed" not in own:  # Or a repeat would lose the very same packets.
+                own["seed"] = str(int(flags.get("seed", 1)) + number - 1)
+            chosen = place | values
+            where = (
+                switch(chosen.get("warp", "off")),
+                (chosen["kernel"],) if "kernel" in chosen else (),
+                chosen.get("memory"),
+            )
+            self._tasks.append(_Task(values, number, where, Job(script, flags | own)))
+        profiles = [
+            load_profile(name) for name in sorted({each.job.flags.get("network", "direct") for each in self._tasks})
+        ]
+        shared = (
+            script.source,
+            sorted(flags.items()),
+            sorted(place.items()),
+            profiles if "network" not in self.axes else "",
+        )
+        self._identity = hashlib.sha256(repr((shared, list(self.axes))).encode()).hexdigest()
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [task.job for task in self._tasks if task.point is None]
+
+    def default_folder(self) -> Path:
+        """The same for the same sweep until it has finished, so that running it again resumes it."""
+        stem = f"sweep-{unique([self._script.name])[0]}-{self._identity[:8]}"
+        folders = (RECORDINGS / (stem if number == 1 else f"{stem}-{number}") for number in range(1, 10**6))
+        return next(folder for folder in folders if not (folder / _FINISHED).exists())
+
+    def record_in(self, out: Path) -> None:
+        """Take over the points that are already finished there."""
+        check_writable(out)
+        marker = out / _IDENTITY
+        if (marker.exists() and marker.read_text() != self._identity) or (out / METADATA).exists():
+            raise BadInput(f"{out} holds another sweep or run, or this script has changed; choose another --out")
+        self._out = out
+        for task in self._tasks:
+            name = unique([",".join(f"{axis}={text}" for axis, text in task.values.items())])[0]
+            # Names lose odd characters, so a digest keeps two values from sharing one.
+            stem = f"{name}-{hashlib.sha256(repr((task.values, task.repeat)).encode()).hexdigest()[:6]}"
+            for attempt in range(1, 10**6):
+                folder = task.job.folder = out / (stem if attempt == 1 else f"{stem}-{attempt}")
+                if not folder.exists() or _take_over(task, folder):
+                    break
+        if done := len(self._tasks) - len(self.jobs):
+            _log.warning(
+                "%d of %d points are already measured in %s, and are not run again.", done, len(self._tasks), out
+            )
+
+    def run(self, executor: Executor | None = None, on_progress: Callable[[], float | None] = lambda: None) -> Sweep:
+        pending = {task.job: task for task in self._tasks if task.point is None}
+        for job in _on_executor(executor, pending) if executor else _side_by_side(pending, on_progress):
+            task, folder = pending[job], job.folder and job.recording and str(job.folder)
+            if job.recording and self._out and not (self._out / _IDENTITY).exists():
+                (self._out / _IDENTITY).write_text(self._identity)
+            if job.error or job.recording is None:
+                # What stops every point is no result of this one.
+                if isinstance(job.error, CannotRun) and not isinstance(job.error, Unsupported) and not job.recording:
+                    raise job.error
+                task.point = Point(task.values, task.repeat, failure=str(job.error), recording=folder or None)
+            else:
+                task.point = Point.of(task.values, task.repeat, timeline_of(job.recording), folder or None)
+            job.recording = None
+        refusals = [job.error for job in pending if isinstance(job.error, BadInput | Unsupported)]
+        if len(refusals) == len(self._tasks):
+            raise refusals[0]
+        finished = Sweep(
+            self._script.name, describe(self._flags), self.axes, [task.point for task in self._tasks if task.point]
+        )
+        if self._out and self._out.exists():
+            (self._out / _FINISHED).write_text(finished.as_csv(), encoding="utf-8")
+        return finished
+
+
+def _take_over(task: _Task, folder: Path) -> bool:
+    try:
+        recording = load_recording(folder)
+    except BadInput:
+        return False
+    if recording.stop and recording.stop.reason in ("done", "limit"):
+        task.point = Point.of(task.values, task.repeat, timeline_of(recording), str(folder))
+    return task.point is not None
+
+
+def _side_by_side(tasks: dict[Job, _Task], on_progress: Callable[[], float | None]) -> Iterator[Job]:
+    resolved: dict[_Where, Place] = {where: places(*where)[0] for where in {task.where for task in tasks.values()}}
+    for job, task in tasks.items():
+        job.place = resolved[task.where]
+    return run_jobs(sorted(tasks, key=lambda job: str(job.place)), on_progress)
+
+
+def _on_executor(executor: Executor, tasks: dict[Job, _Task]) -> Iterator[Job]:
+    from concurrent.futures import as_completed
+
+    # The number tells repeats apart for executors that merge identical calls.
+    futures: dict[Future[tuple[Recording | None, DeadpeerError | None]], Job] = {
+        executor.submit(run_point, job.script, job.flags, task.where, number): job
+        for number, (job, task) in enumerate(tasks.items())
+    }
+    try:
+        for future in as_completed(futures):
+            job = futures[future]
+            try:
+                job.recording, job.error = future.result()
+            except Exception as error:
+                job.error = DeadpeerError(f"the executor failed: {error!r}")
+            if job.recording and job.folder:
+                save_recording(job.recording, job.folder)
+            yield job
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def run_point(script: Script, flags: Choices, where: _Where, _: int) -> tuple[Recording | None, DeadpeerError | None]:
+    """Runs on an executor's worker, which may be another machine."""
+    try:
+        (job,) = run_jobs([Job(script, flags, places(*where)[0])])
+    except DeadpeerError as error:
+        return None, error
+    return job.recording, job.error
+
+
+def place_choices(warp: bool, kernel: str | None, memory: str | None) -> Choices:
+    return {
+        name: text
+        for name, text in {"warp": "on" if warp else None, "kernel": kernel, "memory": memory}.items()
+        if text
+    }
+
+
+def sweep(
+    script: str | Path,
+    vary: Mapping[str, str | Iterable[object]],
+    *,
+    repeat: int = 1,
+    warp: bool = False,
+    kernel: str | None = None,
+    memory: str | None = None,
+    out: Path | str | None = None,
+    executor: Executor | None = None,
+    **settings: Unpack[Arguments],
+) -> Sweep:
+    """Run a script at each point of a grid, like `sweep("busy", {"user_timeout": "1s..9s:2s"}, warp=True)`.
+
+    Points run side by side here, or on any `executor`. With `out`, they are recorded, and a second call resumes.
+    """
+    plan = SweepPlan(find_script(script), vary, repeat, choose(settings), place_choices(warp, kernel, memory))
+    if out is not None:
+        plan.record_in(Path(out))
+    return plan.run(executor)

@@ -1,0 +1,44 @@
+import re
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import cli, cli_json
+
+import deadpeer
+
+
+@settings(deadline=None, derandomize=True, max_examples=60)
+@given(
+    st.integers(1, 4000),
+    st.just(0) | st.integers(1, 300),
+    st.none() | st.integers(2, 1000),
+    st.sampled_from([100, 250, 1000]),
+)
+def test_advice_meets_its_goal_or_names_one_that_can_be_met(within_s, survive_s, idle_limit_s, hz):
+    shared = {"survive": survive_s, "idle_limit": idle_limit_s and f"{idle_limit_s}s", "kernel": "6.12", "hz": hz}
+    try:
+        advice = deadpeer.advise(within_s, **shared)
+    except deadpeer.BudgetMissed as error:
+        if not (nearest := re.search(r"--within (\d+)s$", str(error))):
+            assert survive_s > 100  # More than 127 probes would be needed.
+            return
+        assert int(nearest[1]) > within_s
+        within_s = int(nearest[1])
+        advice = deadpeer.advise(within_s, **shared)
+    assert advice.outlook.missing(within_s) == []
+    assert advice.outlook["zero-window"].latest_s <= within_s
+    assert advice.costs()["outage_survived_s"] >= survive_s
+    assert max(advice.keepalive[:2]) * (1 + 8 / 63) < (idle_limit_s or 1e9)
+
+
+def test_verify_proves_it_on_a_real_kernel(guests):
+    document = cli_json(
+        "advise", "--within", "45s", "--survive", "10s", "--idle-limit", "20s", "--verify", "--kernel", "6.12"
+    )
+    assert set(document["options"]["keepalive"]) == {"idle_s", "interval_s", "count"}
+    assert [each["passed"] for each in document["proofs"]] == [True] * 9
+
+
+def test_an_impossible_budget_is_explained():
+    assert "The nearest is --within 3s" in cli("advise", "--within", "1s", code=1).stderr
+    assert "did you mean python?" in cli("advise", "--within", "9s", "--for", "pyhton", code=2).stderr
