@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from deadpeer.predictor.outlook import Outlook as Outlook
     from deadpeer.predictor.prediction import Prediction as Prediction
     from deadpeer.report.spellings import spell_for as spell_for
+    from deadpeer.usecases.check import Check as Check
+    from deadpeer.usecases.check import check as check
     from deadpeer.usecases.predict import advise as advise
     from deadpeer.usecases.predict import predict as predict
     from deadpeer.usecases.result import Result as Result
@@ -41,6 +43,7 @@ _HOMES = {
     "predictor.outlook": ["Outlook"],
     "predictor.prediction": ["Prediction"],
     "report.spellings": ["spell_for"],
+    "usecases.check": ["Check", "check"],
     "usecases.predict": ["advise", "predict"],
     "usecases.sweep": ["Sweep", "sweep"],
     "usecases.result": ["Result", "load", "plot"],

@@ -107,8 +107,10 @@ def nginx(code):
 
 
 def haproxy(code):
-    on_bind = code.rpartition("bind line: ")[2]
-    Path("haproxy.cfg").write_text(f"{code}\nlisten proxy\n    bind :8080 {on_bind}\n    server back 192.0.2.1:1234\n")
+    on_bind = code.rpartition("server line: ")[2]
+    Path("haproxy.cfg").write_text(
+        f"{code}\nlisten proxy\n    bind :8080 {on_bind}\n    server back 192.0.2.1:1234 {on_bind}\n"
+    )
     return [need_package("haproxy"), "-db", "-f", "haproxy.cfg"]
 
 

@@ -52,7 +52,7 @@ def forecast(life: Life, metadata: Metadata, *, path_is_broken: bool) -> Forecas
         options = replace(options, syn_count=None)  # Unset, it reads back as that sysctl, even on a listener.
     try:
         kernel = Kernel.of(metadata.kernel, metadata.hz, metadata.sysctls)
-        rules = Rules(options, metadata.sysctls, kernel, rtt_s, settled and settled.rto_s)
+        rules = Rules(options, metadata.sysctls, kernel, rtt_s, settled.rto_s if settled else None)
     except DeadpeerError:
         return None
     # Packets are stamped as they come to the router, and arrive a delay later.

@@ -4,7 +4,7 @@ It takes the segments of many flows, once and in order, and knows nothing of fau
 and its window probe are the same packet, a bare ACK one byte behind; only the peer's last window tells them apart.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from deadpeer.analysis.flows import UNKNOWN, Attempts, Connection, Fate, Flow, Kind, Packet
 from deadpeer.model.errors import BadInput
@@ -29,7 +29,9 @@ def _ahead(a: int, b: int) -> int:
 
 
 class Labeller:
-    def __init__(self, keep_packets: Callable[[Connection], bool]) -> None:
+    def __init__(self, keep_packets: Callable[[Connection], bool], sides: Mapping[str, Side] | None = None) -> None:
+        """`sides` names the host at an address. Otherwise the client is whoever opens the connection."""
+        self._sides = sides or {}
         self.connections: list[Connection] = []
         self._keep_packets = keep_packets
         self._by_route: dict[Route, Flow] = {}
@@ -108,8 +110,8 @@ class Labeller:
         if len(self.connections) >= MAX_CONNECTIONS:
             raise BadInput(f"there are over {MAX_CONNECTIONS:,} connections; narrow the capture with a tcpdump filter")
         from_client = opens or (not flags & SYN and _port_rank(source) > _port_rank(destination))
-        side: Side = "client" if from_client else "server"
-        connection = Connection(source, destination, t) if from_client else Connection(destination, source, t)
+        side = self._sides.get(split_endpoint(source)[0], "client" if from_client else "server")
+        connection = Connection(source, destination, t) if side == "client" else Connection(destination, source, t)
         connection.number = len(self.connections)
         connection.packets = [] if self._keep_packets(connection) else None
         self.connections.append(connection)

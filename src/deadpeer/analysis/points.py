@@ -22,7 +22,7 @@ class Point:
 
     @classmethod
     def of(cls, values: dict[str, str], repeat: int, timeline: Timeline, recording: str | None) -> "Point":
-        span, machine = timeline.predicted_window, timeline.metadata and timeline.metadata.machine()
+        span, machine = timeline.predicted_window, timeline.metadata.machine() if timeline.metadata else None
         never, waited_s = timeline.forecast is not None and span is None, timeline.since_start(timeline.end)
         return cls(
             values, repeat, timeline.outcome, span, never, machine, waited_s, None, recording, tuple(timeline.warnings)

@@ -10,7 +10,18 @@ from deadpeer.analysis.lives import Life, socket_lives
 from deadpeer.analysis.refine import refine_labels
 from deadpeer.analysis.router import pair_sightings
 from deadpeer.formats.headers import segments
-from deadpeer.model.events import Event, FaultBegan, FaultCounted, FaultHealed, Side, Stopped, SubjectChosen, Warned
+from deadpeer.model.events import (
+    Event,
+    FaultBegan,
+    FaultCounted,
+    FaultHealed,
+    Sampled,
+    Side,
+    Stopped,
+    SubjectChosen,
+    Warned,
+)
+from deadpeer.model.packets import split_endpoint
 from deadpeer.model.recording import Metadata, Recording
 
 
@@ -132,6 +143,7 @@ def correlate(
 
 
 def timeline_of(recording: Recording) -> Timeline:
-    labeller = Labeller(keep_packets=lambda _: True)
+    sockets = {event.socket for event in recording.events if isinstance(event, Sampled)}
+    labeller = Labeller(lambda _: True, {split_endpoint(each.local)[0]: each.side for each in sockets})
     labeller.feed(pair_sightings(segments(recording.frames)))
     return correlate(recording.metadata.script, labeller.connections, recording.events, recording.metadata)

@@ -58,8 +58,8 @@ def leave_host() -> None:
 
 
 def own_mounts() -> None:
-    """Private mounts, with a /proc that shows this PID namespace."""
-    syscalls.unshare(syscalls.NEWNS)
+    """Private mounts, with a /proc that shows this PID namespace; and shared memory that ends with it."""
+    syscalls.unshare(syscalls.NEWNS | syscalls.NEWIPC)
     syscalls.mount("none", "/", flags=syscalls.MS_REC | syscalls.MS_PRIVATE)
     syscalls.mount("proc", "/proc", "proc", syscalls.MS_NOSUID | syscalls.MS_NODEV | syscalls.MS_NOEXEC)
 

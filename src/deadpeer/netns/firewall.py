@@ -119,10 +119,10 @@ class Firewall:
             self._journal.emit(Warned(now, f"the fault came {roughly(now - asked)} late; the machine is overloaded"))
         return fault
 
-    def announce(self, description: str) -> int:
+    def announce(self, description: str, *, cuts_path: bool = False) -> int:
         """Record a fault that is no rule, such as a frozen process."""
         self._faults += 1
-        self._journal.emit(FaultBegan(self._journal.now(), self._faults, description))
+        self._journal.emit(FaultBegan(self._journal.now(), self._faults, description, cuts_path=cuts_path))
         return self._faults
 
     def heal(self, faults: set[int]) -> None:

@@ -32,10 +32,14 @@ class Output:
             self._watches.append((pattern, action))
             self._match(self.tail)
 
-    def flush(self) -> None:
+    def read(self) -> None:
+        """Take in what has been printed so far."""
         for _ in range(64):  # A flood never runs dry.
             if not self._read():
                 break
+
+    def flush(self) -> None:
+        self.read()
         self._record(self._partial_line)
         self._partial_line = ""
 

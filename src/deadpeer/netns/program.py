@@ -24,6 +24,7 @@ class Program:
             raise BadInput("give the command as a list, like ['curl', 'http://server:1234/']")
         self._bench, self._side = bench, side
         self.name = Path(command[0]).name
+        self._source = source = self.name if side == "client" else f"server {self.name}"
         self.code: int | None = None
         """The exit code, once there is one."""
         reader, writer = os.openpty()
@@ -39,8 +40,8 @@ class Program:
         finally:
             os.close(writer)
         with bench.loop.changed:
-            bench.journal.emit(ProgramBegan(bench.journal.now(), side, self.name, list(command)))
-            self.output = Output(self.name, reader, bench.loop, bench.journal)
+            bench.journal.emit(ProgramBegan(bench.journal.now(), side, source, list(command)))
+            self.output = Output(source, reader, bench.loop, bench.journal)
             bench.outputs.append(self.output)
             self._pidfd = os.pidfd_open(self.process.pid)
             bench.loop.when_readable(self._pidfd, self._on_exit)
@@ -51,7 +52,7 @@ class Program:
         self._bench.tracker.sample()
         self.output.flush()
         self.code = self.process.wait()
-        self._bench.journal.emit(ProgramExited(now, self._side, self.name, self.code))
+        self._bench.journal.emit(ProgramExited(now, self._side, self._source, self.code))
 
 
 def freeze_processes(namespace: NetworkNamespace) -> None:

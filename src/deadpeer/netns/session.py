@@ -6,6 +6,7 @@ limit holds whatever the script is doing. This process is PID 1 of its namespace
 
 import errno
 import os
+import re
 import signal
 import socket
 import sys
@@ -152,7 +153,8 @@ class _Session:
         os.environb.update(self._order.environment)
         for name in ("no_proxy", "NO_PROXY"):  # No proxy can be reached from here.
             os.environ[name] = ",".join(["*", *LEGS, *(address for leg in LEGS.values() for address in leg.addresses)])
-        sys.path[:] = [str(Path(self._order.script.path).parent), *self._order.import_path]
+        is_ours = self._order.script.path.startswith(_PACKAGE)
+        sys.path[:] = [*([] if is_ours else [str(Path(self._order.script.path).parent)]), *self._order.import_path]
         sys.argv = [self._order.script.path]
         signal.signal(signal.SIGINT, signal.default_int_handler)
         reader, writer = os.pipe()
@@ -240,7 +242,9 @@ class _Session:
             return
         stack = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident or 0])
         own = [
-            each for each in stack if not each.filename.startswith((_PACKAGE, "<")) and "/_pytest/" not in each.filename
+            each
+            for each in stack
+            if not each.filename.startswith((_PACKAGE, "<")) and not re.search("/(_pytest|pluggy)/", each.filename)
         ]
         self._finish("limit", "".join(traceback.format_list(own[-6:])).rstrip())
 

@@ -22,12 +22,14 @@ from deadpeer.netns.topology import LEGS, Topology, other
 
 _MOST_SLACK = 8 / 63
 _AFTER_PACKET_S = 0.001  # The timer that sent a packet is armed again only afterwards.
+_SILENT_END_S = 0.003
 _SETTLE_S = 0.05  # Programs set their options just after connect() returns.
 
 
 @dataclass
 class Tracked:
     state: SocketState
+    seen_at: float
     changed_at: float
     deadline: float | None = None
     options: Options | None = None
@@ -83,14 +85,15 @@ class Tracker:
             self._inspect_owners(began)
             now = self._journal.now()
             self._rest_until = now + min(10 * (now - began), 0.1)
-            self._loop.at(min((_next_look(each, now) for each in self._live.values()), default=now + 1e9), self.sample)
+            looks = (_next_look(each, now, identity == self.subject) for identity, each in self._live.items())
+            self._loop.at(max(self._rest_until, min(looks, default=now + 1e9)), self.sample)
             self._loop.changed.notify_all()
 
     def _update(self, identity: SocketId, state: SocketState, now: float) -> None:
         tracked = self._live.get(identity)
         deadline = None if state.expires_s is None else now + state.expires_s
         if tracked is None:
-            tracked = self.sockets[identity] = self._live[identity] = Tracked(state, now)
+            tracked = self.sockets[identity] = self._live[identity] = Tracked(state, now, now)
             if self.subject is None and identity.side == self.subject_side and identity not in self.bystanders:
                 self.choose_subject(identity)
         elif _essence(state) == _essence(tracked.state) and (
@@ -158,12 +161,12 @@ def _essence(state: SocketState) -> tuple[object, ...]:
     return state.state, state.timer, state.retries, state.backoff, state.recv_q, state.send_q, state.inode
 
 
-def _next_look(tracked: Tracked, now: float) -> float:
+def _next_look(tracked: Tracked, now: float, is_subject: bool) -> float:
     state, age_s = tracked.state, now - tracked.changed_at
     waits_s = [1e9]
     if state.expires_s is not None:
         if state.state == "SYN-RECV" or state.timer == "timewait":
-            waits_s.append(state.expires_s or max(0.005, age_s / 1000))
+            waits_s.append(state.expires_s or (_SILENT_END_S if is_subject else max(_SILENT_END_S, age_s / 1000)))
         elif state.expires_s:
             waits_s.append(state.expires_s * (1 + _MOST_SLACK) + 0.02)
         else:

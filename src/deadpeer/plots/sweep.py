@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from itertools import pairwise
 from pathlib import Path
 
 from matplotlib.colors import LogNorm, Normalize
@@ -54,7 +55,7 @@ def _lines(page: Page, grid: Grid, name: str) -> None:
     scale = _positions(values)
     x_of = dict(zip(values, scale or range(len(values)), strict=True))
     xs = sorted(x_of.values())
-    width = 0.8 * min((b - a for a, b in zip(xs, xs[1:], strict=False) if b > a), default=1)
+    width = 0.8 * min((b - a for a, b in pairwise(xs) if b > a), default=1)
     points = sorted(grid.points, key=lambda point: x_of[point.values[name]])
     spans = [(x_of[each.values[name]], *each.predicted) for each in points if each.predicted]
     if spans:

@@ -56,7 +56,7 @@ class Advice:
     def cost_sentences(self) -> list[str]:
         costs = self.costs()
         return [
-            f"A write just before keepalive gives up restarts the clock: at worst {roughly(costs['worst_case_s'])} in all.",
+            f"A write after unanswered probes restarts the clock: at worst {roughly(costs['worst_case_s'])} in all.",
             f"It tolerates {plural(int(costs['lost_probes_tolerated']), 'lost probe')} in a row, "
             f"and any outage up to {roughly(costs['outage_survived_s'])}.",
             f"An idle connection is probed every {self.keepalive[0]} s: "

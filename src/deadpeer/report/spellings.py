@@ -164,7 +164,7 @@ def _haproxy(v: _Values) -> Spelling:
             f"    {side}-intvl {v.interval}s",
             f"    {side}-cnt {v.count}",
         ]
-    lines += [f"    default-server tcp-ut {v.ms}ms", f"# and on each bind line: tcp-ut {v.ms}ms"]
+    lines += [f"# and at the end of each bind line and each server line: tcp-ut {v.ms}ms"]
     return Spelling("\n".join(lines), v.both, v.connect_limit())
 
 

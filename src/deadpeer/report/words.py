@@ -7,7 +7,7 @@ from deadpeer.analysis.timeline import Timeline
 from deadpeer.model.units import plural, roughly, spell, window
 
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
-_TIMERS = {"on": "retransmission", "keepalive": "keepalive", "persist": "persist", "timewait": "TIME-WAIT"}
+TIMER_NAMES = {"on": "retransmission", "keepalive": "keepalive", "persist": "persist", "timewait": "TIME-WAIT"}
 
 
 def plain(text: str) -> str:
@@ -65,7 +65,7 @@ def fate(timeline: Timeline, life: Life, *, brief: bool = False) -> str:
         stop, state = timeline.stop, life.last.state if life.last else "open"
         why = {"limit": "at the limit", "interrupted": "when the run was interrupted"}.get(stop.reason if stop else "")
         when = f"{why or 'when the recording ended'}, {moment(timeline.since_start(timeline.end))}"
-        timer = _TIMERS.get(life.last.timer or "") if life.last else None
+        timer = TIMER_NAMES.get(life.last.timer or "") if life.last else None
         running = f"its {timer} timer running" if timer else "no timer running"
         return (
             f"{who} was still {state}, with {running}." if brief else f"{who} was still {state} {when}, with {running}."
@@ -94,7 +94,7 @@ def reason(life: Life) -> str:
     tries = [packet for packet in sent if packet.kind == (kind or "retransmission") and packet.number]
     count = tries[-1].number if tries else 0
     what = plural(count, kind or "retransmission")
-    text = f"the {_TIMERS.get(last.timer or '', 'kernel')} timer gave up after {what}"
+    text = f"the {TIMER_NAMES.get(last.timer or '', 'kernel')} timer gave up after {what}"
     if last.timer == "persist" and tries and heard and heard[-1].t > tries[-1].t:
         text += ", though the peer was answering"
     if life.options and life.options.user_timeout_s and last.state != "SYN-RECV":

@@ -1,0 +1,64 @@
+"""NFQUEUE: packets wait in the kernel until a process decides on them. Only their first bytes are copied out."""
+
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from deadpeer.model.errors import CannotRun
+
+_NETLINK_NETFILTER, _SOL_NETLINK, _NO_ENOBUFS = 12, 270, 5
+_PACKET, _VERDICT, _CONFIG = 0x300, 0x301, 0x302
+_REQUEST, _ACKNOWLEDGE = 1, 4
+_PACKET_HEADER, _INPUT_DEVICE, _PAYLOAD = 1, 5, 10
+_BATCH = 256
+
+
+class Queued(NamedTuple):
+    ticket: bytes
+    device: int
+    size: int
+
+
+class PacketQueue:
+    """A queue of the network namespace in which it was opened."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER)
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 8 << 20)
+        self.socket.setsockopt(_SOL_NETLINK, _NO_ENOBUFS, 1)
+        bind, copy_head, length = struct.pack("!BxH", 1, 0), struct.pack("!IB3x", 8, 2), struct.pack("!I", 65536)
+        self._send(_CONFIG, _ACKNOWLEDGE, {1: bind, 2: copy_head, 3: length})
+        if struct.unpack_from("=i", self.socket.recv(4096), 16)[0]:
+            raise CannotRun("this needs the kernel's NFQUEUE; run `sudo modprobe nfnetlink_queue`, or use --warp")
+
+    def arrivals(self) -> Iterator[Queued]:
+        """Some of the packets that are waiting. Never blocks."""
+        with suppress(BlockingIOError):
+            for _ in range(_BATCH):
+                message = self.socket.recv(4096, socket.MSG_DONTWAIT)
+                if struct.unpack_from("=H", message, 4)[0] == _PACKET:
+                    fields = _attributes(message)
+                    head = fields[_PAYLOAD]
+                    size = int.from_bytes(head[2:4]) if head[0] >> 4 == 4 else int.from_bytes(head[4:6]) + 40
+                    yield Queued(fields[_PACKET_HEADER][:4], int.from_bytes(fields[_INPUT_DEVICE]), size)
+
+    def decide(self, ticket: bytes, *, passes: bool) -> None:
+        self._send(_VERDICT, 0, {2: struct.pack("!I", passes) + ticket})
+
+    def _send(self, kind: int, flags: int, attributes: dict[int, bytes]) -> None:
+        body = b"".join(struct.pack("=HH", 4 + len(value), number) + value for number, value in attributes.items())
+        self.socket.send(
+            struct.pack("=IHH10x", 20 + len(body), kind, _REQUEST | flags) + self.number.to_bytes(2) + body
+        )
+
+
+def _attributes(message: bytes) -> dict[int, bytes]:
+    attributes, start = {}, 20
+    while start < len(message):
+        length, number = struct.unpack_from("=HH", message, start)
+        attributes[number] = message[start + 4 : start + length]
+        start += length + 3 & ~3
+    return attributes
