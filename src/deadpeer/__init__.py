@@ -21,8 +21,12 @@ if TYPE_CHECKING:
     from deadpeer.predictor.outlook import Outlook as Outlook
     from deadpeer.predictor.prediction import Prediction as Prediction
     from deadpeer.report.spellings import spell_for as spell_for
+    from deadpeer.usecases.audit import Audit as Audit
+    from deadpeer.usecases.audit import audit as audit
     from deadpeer.usecases.check import Check as Check
     from deadpeer.usecases.check import check as check
+    from deadpeer.usecases.explain import Explanation as Explanation
+    from deadpeer.usecases.explain import explain as explain
     from deadpeer.usecases.predict import advise as advise
     from deadpeer.usecases.predict import predict as predict
     from deadpeer.usecases.result import Result as Result
@@ -43,6 +47,8 @@ _HOMES = {
     "predictor.outlook": ["Outlook"],
     "predictor.prediction": ["Prediction"],
     "report.spellings": ["spell_for"],
+    "usecases.audit": ["Audit", "audit"],
+    "usecases.explain": ["Explanation", "explain"],
     "usecases.check": ["Check", "check"],
     "usecases.predict": ["advise", "predict"],
     "usecases.sweep": ["Sweep", "sweep"],

@@ -37,7 +37,8 @@ def test_run_prints_records_and_explain_repeats_it():
     assert host_network() == before
     assert "keepalive probe 1, dropped" in live
     assert "with ETIMEDOUT: the keepalive timer gave up" in live
-    assert cli("explain", "a folder").stdout == live
+    again = cli("explain", "a folder").stdout
+    assert again.startswith(live + "Diagnosis: keepalive-unanswered")
     assert Path("chart.png").read_bytes().startswith(b"\x89PNG")
     assert "timer:(keepalive" in Path("a folder/ss.log").read_text()
     dump = subprocess.run(

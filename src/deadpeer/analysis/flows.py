@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from deadpeer.model.events import Side
-from deadpeer.model.packets import Extras
+from deadpeer.model.packets import UNKNOWN, Extras
 
 Kind = Literal[
     "SYN",
@@ -27,8 +27,6 @@ Kind = Literal[
 Fate = Literal["seen", "delivered", "dropped", "from the router"]
 """One capture point only sees a packet. The lab's router also knows what became of it."""
 
-UNKNOWN = -1
-"""A sequence number or window that the capture has not shown."""
 MOST_ATTEMPTS_KEPT = 300
 
 
@@ -84,11 +82,6 @@ class Attempts:
 class Flow:
     """One direction of a connection."""
 
-    __slots__ = (
-        *("acked", "attempts", "base", "calm", "connection", "fin_at", "header", "last_at", "mss"),
-        *("next", "packets", "peer", "place", "quiet_s", "scale", "sent_at", "side", "tally", "window", "zero_since"),
-        *("longest_zero_s", "payload"),
-    )
     peer: "Flow"
 
     def __init__(self, connection: "Connection", side: Side) -> None:
@@ -101,7 +94,8 @@ class Flow:
         self.sent_at: float | None = None
         self.fin_at: float | None = None
         self.zero_since: float | None = None
-        self.longest_zero_s = 0.0
+        self.longest_zero_s = self.longest_stall_s = 0.0
+        self.duplicate_acks = 0
         self.quiet_s: float | None = None
         """The silence before its latest first keepalive probe."""
         self.attempts: Attempts | None = None
@@ -116,15 +110,15 @@ class Connection:
     def __init__(self, client: str, server: str, t: float) -> None:
         self.client, self.server, self.began = client, server, t
         self.number = 0
+        self.is_superseded = False
+        """Its ports are in use again."""
         self.flows: dict[Side, Flow] = {"client": Flow(self, "client"), "server": Flow(self, "server")}
         self.flows["client"].peer, self.flows["server"].peer = self.flows["server"], self.flows["client"]
         self.packets: list[Packet] | None = None
         """Kept only for the connections that are to be shown."""
-        self.handshake_s: float | None = None
         self.reset: tuple[float, Side] | None = None
         self.longest_quiet: tuple[float, float] = (0, 0)
         """The latest silence of over a minute: how long, and when it ended."""
-        self.icmp: Extras | None = None
 
     @property
     def last_at(self) -> float:

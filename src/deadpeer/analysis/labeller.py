@@ -6,10 +6,22 @@ and its window probe are the same packet, a bare ACK one byte behind; only the p
 
 from collections.abc import Callable, Iterable, Mapping
 
-from deadpeer.analysis.flows import UNKNOWN, Attempts, Connection, Fate, Flow, Kind, Packet
+from deadpeer.analysis.flows import Attempts, Connection, Fate, Flow, Kind, Packet
 from deadpeer.model.errors import BadInput
 from deadpeer.model.events import Side
-from deadpeer.model.packets import ACK, FIN, ICMP, RST, SEQUENCE_MASK, SYN, Route, Segment, ends, split_endpoint
+from deadpeer.model.packets import (
+    ACK,
+    FIN,
+    ICMP,
+    RST,
+    SEQUENCE_MASK,
+    SYN,
+    UNKNOWN,
+    Route,
+    Segment,
+    ends,
+    split_endpoint,
+)
 
 FATES: dict[int, Fate] = {-1: "delivered", -2: "dropped", -3: "from the router"}
 """Places below zero say what became of a packet."""
@@ -63,7 +75,7 @@ class Labeller:
 
     def _examine(self, flow: Flow | None, segment: Segment) -> None:
         t, route, seq, ack, flags, window, length, ident, place, extras = segment
-        if flow is None or flow.connection.number < 0 or (flags & (SYN | ACK) == SYN and _is_reuse(flow, seq)):
+        if flow is None or flow.connection.is_superseded or (flags & (SYN | ACK) == SYN and _is_reuse(flow, seq)):
             flow = self._open(segment)
         header = (seq, ack, flags, window, length, ident)
         if place >= 0 and _is_second_sighting(flow, segment, header):
@@ -105,11 +117,11 @@ class Labeller:
         if flow := self._by_ends.get((source, destination)):
             if not (opens and _is_reuse(flow, seq)):
                 return flow
-            flow.connection.number = -1  # Superseded: whoever still points at it must look again.
+            flow.connection.is_superseded = True
             flow.calm = flow.peer.calm = False
         if len(self.connections) >= MAX_CONNECTIONS:
             raise BadInput(f"there are over {MAX_CONNECTIONS:,} connections; narrow the capture with a tcpdump filter")
-        from_client = opens or (not flags & SYN and _port_rank(source) > _port_rank(destination))
+        from_client = opens or (not flags & SYN and port_rank(source) > port_rank(destination))
         side = self._sides.get(split_endpoint(source)[0], "client" if from_client else "server")
         connection = Connection(source, destination, t) if side == "client" else Connection(destination, source, t)
         connection.number = len(self.connections)
@@ -120,7 +132,7 @@ class Labeller:
         return flow
 
 
-def _port_rank(address: str) -> tuple[int, str]:
+def port_rank(address: str) -> tuple[int, str]:
     """Without a handshake, the client is taken to be the end with the higher port. A port with a name is low."""
     port = split_endpoint(address)[1]
     return int(port) if port.isdecimal() else 0, address
@@ -143,10 +155,9 @@ def _is_second_sighting(flow: Flow, segment: Segment, header: tuple[int, ...]) -
 
 
 def _label(flow: Flow, segment: Segment, quiet_s: float, fate: Fate) -> _Label:
-    t, _, seq, ack, flags, window, length, _, _, extras = segment
+    t, _, seq, ack, flags, window, length, *_ = segment
     connection, peer = flow.connection, flow.peer
     if flags & ICMP:
-        connection.icmp = extras
         return "ICMP", 0, False
     if flags & RST:
         if fate != "dropped":
@@ -181,8 +192,9 @@ def _label(flow: Flow, segment: Segment, quiet_s: float, fate: Fate) -> _Label:
         return "zero window", 0, False
     if flow.window == 0:
         return "window update", 0, False
-    if (asked := peer.attempts) and asked.kind.endswith("probe") and asked.unanswered and ack != UNKNOWN:
+    if (asked := peer.attempts) and asked.kind.endswith("probe") and asked.unanswered:
         return "probe answer", 0, False
+    flow.duplicate_acks += ack == peer.acked != peer.next
     return "ACK", 0, False
 
 
@@ -239,7 +251,7 @@ def _repeat(flow: Flow, t: float, seq: int, end: int, length: int) -> _Label:
 
 def _arrive(flow: Flow, t: float, ack: int | None, window: int, flags: int) -> None:
     """What the peer learns from a packet that reaches it."""
-    peer, connection = flow.peer, flow.connection
+    peer = flow.peer
     progress = ack is not None and (peer.acked == UNKNOWN or _ahead(ack, peer.acked) > 0)
     if ack is not None and progress:
         peer.acked = ack
@@ -254,13 +266,8 @@ def _arrive(flow: Flow, t: float, ack: int | None, window: int, flags: int) -> N
             flow.longest_zero_s, flow.zero_since = max(flow.longest_zero_s, t - flow.zero_since), None
     flow.window = window
     if attempts := peer.attempts:
-        if (
-            attempts.kind == "SYN-ACK retry"
-            and progress
-            and (syn_at := flow.sent_at)
-            and connection.handshake_s is None
-        ):
-            connection.handshake_s = t - syn_at if not attempts.count and "SYN retry" not in flow.tally else None
+        if attempts.kind == "retransmission" and progress:
+            peer.longest_stall_s = max(peer.longest_stall_s, t - (attempts.since or attempts.times[0]))
         if attempts.kind == "window probe" and window == 0:
             attempts.unanswered = 0
         elif progress or attempts.kind.endswith("probe"):

@@ -56,7 +56,8 @@ class Life:
         ]
 
 
-def socket_lives(events: Iterable[Event], connections: list[Connection], delay_s: float) -> list[Life]:
+def socket_lives(events: Iterable[Event], connections: list[Connection], delay_s: float | None) -> list[Life]:
+    """Without `delay_s`, the samples are not the lab's, and too sparse to tell why a socket ended."""
     lives: list[Life] = []
     latest: dict[SocketId, Life] = {}
     listening: dict[tuple[str, str], Options] = {}
@@ -75,9 +76,9 @@ def socket_lives(events: Iterable[Event], connections: list[Connection], delay_s
             by_ends.setdefault(pair, []).append(connection)
     for life in lives:
         candidates = by_ends.get(life.socket[1:], [])
-        begun = [each for each in candidates if each.began <= life.began + delay_s + _NOTICE_S]
+        begun = [each for each in candidates if each.began <= life.began + (delay_s or 0) + _NOTICE_S]
         life.connection = begun[-1] if begun else next(iter(candidates), None)
-        if life.gone_at is not None:
+        if life.gone_at is not None and delay_s is not None:
             _explain_end(life, life.gone_at, delay_s)
     return lives
 

@@ -19,7 +19,7 @@ def refine_labels(sent: list[Packet], life: Life | None) -> None:
                 packet.inferred = False
     for first, *rest in runs:
         # A tail loss probe of one segment is that segment again. But the kernel does not count it, nor back off.
-        state = life.sample_after(first.t) if life else None
+        state = life.sample_after(first.t) if life and life.options else None  # Only the lab samples right after.
         if state is not None:
             is_probe = state.timer == "on" and state.retries == 0 and first.waited_s > 0.001
         else:

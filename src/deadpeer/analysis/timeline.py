@@ -62,6 +62,9 @@ class Timeline:
     subject: Life | None = None
     faults: list[FaultSpan] = field(default_factory=list)
 
+    headline: str = ""
+    """For evidence from elsewhere, which has no subject whose fate could be told."""
+
     def since_start(self, t: float) -> float:
         return round(t - self.origin, 6)
 
@@ -117,7 +120,7 @@ def correlate(
     title: str, connections: list[Connection], events: list[Event], metadata: Metadata | None = None
 ) -> Timeline:
     """The one correlator: for the lab's recordings, and for captures and ss logs from elsewhere."""
-    lives = socket_lives(events, connections, metadata.profile.delay_s if metadata else 0)
+    lives = socket_lives(events, connections, metadata.profile.delay_s if metadata else None)
     life_of = {(id(life.connection), life.socket.local): life for life in reversed(lives)}
     for connection in connections:
         for side in connection.flows if connection.packets else ():

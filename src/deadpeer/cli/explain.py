@@ -1,21 +1,60 @@
 """deadpeer explain"""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from deadpeer.cli import flags, terminal
+from deadpeer.model.errors import BadInput
+
+_EXAMPLES = """\b
+Examples:
+  deadpeer explain recordings/keepalive-20270102-120000-ab12 --plot again.svg
+  deadpeer explain incident.pcapng --ss ss.log --connection 1 --plot worst.png
+  tcpdump -n -r incident.pcap | deadpeer explain -
+"""
+_MOST_LISTED = 20
 
 
-@click.command("explain")
-@click.argument("paths", nargs=-1, required=True, metavar="DIR...", type=click.Path(path_type=Path))
+def _signed_duration(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+    size_s = flags.duration(context, parameter, text and text.removeprefix("-"))
+    return -size_s if size_s and text and text.startswith("-") else size_s
+
+
+@click.command("explain", epilog=_EXAMPLES)
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...", type=click.Path(path_type=Path, readable=False))
+@click.option("--ss", type=click.Path(path_type=Path, readable=False), metavar="LOG", help="ss's output, to merge in.")
+@click.option("--connection", metavar="WHICH", help="Show this one: its number in the list, ADDRESS:PORT or :PORT.")
+@click.option(
+    "--ss-at", "ss_at_s", metavar="2.5s", callback=_signed_duration, help="When ss first ran, from the first packet."
+)
+@click.option("--time-style", type=click.Choice(["ttt", "ttttt"]), help="tcpdump's, if its text leaves that open.")
+@click.option("--kernel", default="6.12", metavar="6.12", help="Whose rules the predictions follow.")
+@click.option("--hz", default=250, metavar="250", help="That kernel's tick rate.")
 @flags.plot
 @flags.as_json
-@flags.full
-def command(paths: tuple[Path, ...], plot: Path | None, as_json: bool, full: bool) -> None:
-    """Show stored recordings again."""
+@click.option("--full", is_flag=True, help="List every connection, and print every row.")
+def command(paths: tuple[Path, ...], plot: Path | None, as_json: bool, full: bool, **evidence: Any) -> None:
+    """Diagnose a capture, tcpdump's text or an ss log (- is standard input), or show recordings again."""
+    if all(path.is_dir() for path in paths):
+        if evidence["ss"] or evidence["connection"]:
+            raise BadInput(
+                "--ss and --connection are for captures; to use them here, give the recording's capture.pcap"
+            )
+        _recordings(paths, plot, as_json, full)
+    elif len(paths) > 1:
+        raise BadInput("give one capture, and ss's output with --ss; join captures with `mergecap`")
+    else:
+        _evidence(paths[0], plot, as_json, full, evidence)
+    if plot:
+        terminal.notice(f"Chart in {plot}")
+
+
+def _recordings(paths: tuple[Path, ...], plot: Path | None, as_json: bool, full: bool) -> None:
     from deadpeer.cli.live import TimelinePrinter
     from deadpeer.formats.folder import recordings_in
+    from deadpeer.report.diagnosis import REMEDIES
     from deadpeer.usecases import result
 
     results = [result.load(folder) for path in paths for folder in recordings_in(path)]
@@ -26,6 +65,54 @@ def command(paths: tuple[Path, ...], plot: Path | None, as_json: bool, full: boo
         if index:
             terminal.show()
         TimelinePrinter(fold=not full).finish(each.timeline)
+        for _, diagnosis in each.diagnoses()[:1]:
+            terminal.paragraph(f"Diagnosis: {diagnosis.name}: {diagnosis.detail}. {REMEDIES.get(diagnosis.name, '')}")
     if plot:
         result.plot(results, plot)
-        terminal.notice(f"Chart in {plot}")
+
+
+def _evidence(path: Path, plot: Path | None, as_json: bool, full: bool, evidence: dict[str, Any]) -> None:
+    from collections import Counter
+
+    from deadpeer.model.units import plural
+    from deadpeer.usecases.explain import explain
+
+    if plot and not evidence["connection"]:
+        evidence["connection"] = "1"
+    found = explain(path, **evidence)
+    for notice in found.notices:
+        terminal.notice(notice)
+    if as_json:
+        terminal.show_json(found.as_json())
+    else:
+        counts = Counter(each.diagnosis.name for each in found.findings)
+        summary = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+        terminal.show(f"{plural(len(found.findings), 'connection')}: {summary}", "heading")
+        listed = found.findings if full else found.findings[:_MOST_LISTED]
+        rows = [
+            (
+                str(number),
+                each.connection.client,
+                each.connection.server,
+                each.diagnosis.name,
+                (f"{each.process}: " if each.process else "") + each.diagnosis.detail,
+            )
+            for number, each in enumerate(listed, 1)
+        ]
+        terminal.table(["", "Client", "Server", "Diagnosis", "Evidence"], rows)
+        if len(listed) < len(found.findings):
+            terminal.show(f"... and {len(found.findings) - len(listed):,} more; --full lists all.", "fold")
+        if found.chosen and found.timeline:
+            _detail(found.chosen.sentences(), found.timeline, full)
+        else:
+            terminal.notice("For one connection's timeline, add --connection 1.")
+    if plot:
+        found.plot(plot)
+
+
+def _detail(sentences: list[str], timeline: Any, full: bool) -> None:
+    from deadpeer.cli.live import TimelinePrinter
+    from deadpeer.report.diagnosis import CANNOT_SHOW
+
+    terminal.show()
+    TimelinePrinter(fold=not full).finish(timeline, closing=[*sentences, *([CANNOT_SHOW] if timeline.packets else [])])

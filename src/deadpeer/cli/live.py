@@ -7,7 +7,7 @@ from deadpeer.cli import terminal
 from deadpeer.model.units import roughly
 from deadpeer.report.rows import rows_of
 from deadpeer.report.text import RowPrinter, heading
-from deadpeer.report.words import conclusion
+from deadpeer.report.words import conclusion, plain
 from deadpeer.usecases.runner import Job
 
 _SETTLE_S = 0.25
@@ -38,12 +38,13 @@ class TimelinePrinter:
             terminal.show(*line)
         return bool(rows) and rows[-1].t > until
 
-    def finish(self, timeline: Timeline) -> None:
+    def finish(self, timeline: Timeline, closing: list[str] | None = None) -> None:
         self.print_until(timeline, float("inf"))
         for line in self._printer.flush(timeline.origin):
             terminal.show(*line)
         terminal.show()
-        terminal.paragraph(" ".join(conclusion(timeline)))
+        for text in closing or [" ".join(conclusion(timeline))]:
+            terminal.paragraph(plain(text))
 
 
 class Progress:

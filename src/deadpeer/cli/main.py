@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from deadpeer.cli import advise, check, doctor, explain, kernels, listing, predict, run, sweep
+from deadpeer.cli import advise, audit, check, doctor, explain, kernels, listing, predict, run, sweep
 from deadpeer.cli.terminal import complain
 from deadpeer.model.errors import DeadpeerError
 
@@ -24,7 +24,7 @@ def deadpeer() -> None:
     """
 
 
-for module in (listing, run, sweep, check, predict, advise, explain, kernels, doctor):
+for module in (listing, run, sweep, check, predict, advise, explain, audit, kernels, doctor):
     deadpeer.add_command(module.command)
 
 

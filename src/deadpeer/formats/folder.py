@@ -13,6 +13,7 @@ from deadpeer.model.packets import Frame
 from deadpeer.model.recording import Metadata, Recording
 
 FORMAT = 1
+_CAPTURE_HEADER = 24
 METADATA, EVENTS, CAPTURE, SS_LOG = "recording.json", "events.jsonl", "capture.pcap", "ss.log"
 
 
@@ -103,7 +104,9 @@ def load_recording(folder: Path | str) -> Recording:
         with suppress(msgspec.DecodeError):  # A killed run may end in the middle of a line.
             events += decoder.decode_lines(last)
         name = CAPTURE
-        return Recording(metadata, events, list(read_frames(folder / name)))
+        with (folder / name).open("rb") as capture:
+            has_packets = (folder / name).stat().st_size > _CAPTURE_HEADER
+            return Recording(metadata, events, list(read_frames(capture, bool)) if has_packets else [])
     except OSError as error:
         raise BadInput(f"cannot read {folder / name}: {error.strerror}; copy the whole folder") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

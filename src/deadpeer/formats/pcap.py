@@ -1,12 +1,31 @@
-"""Capture files, through scapy."""
+"""Capture files. scapy writes them, and opens them for reading.
 
-from collections.abc import Iterable, Iterator
+The packet records are then walked here: scapy's own loop is slower, and takes damage for the end of the file.
+"""
+
+import logging
+import struct
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any, BinaryIO
 
-from scapy.utils import RawPcapReader, RawPcapWriter
+from scapy.error import Scapy_Exception
+from scapy.utils import RawPcapNgReader, RawPcapReader, RawPcapWriter
 
+from deadpeer.model.errors import BadInput
 from deadpeer.model.packets import Frame
 from deadpeer.model.recording import LAB_LINK_TYPE, SNAP_LENGTH
+
+logging.getLogger("scapy.runtime").setLevel(logging.ERROR)
+
+_CHUNK = 1 << 18
+_MOST_RECORD = 16 << 20
+_HEADERS = 256
+"""No more of a packet than this is ever looked at."""
+_SECTION, _INTERFACE, _ENHANCED_PACKET = 0x0A0D0D0A, 1, 6
+_UNTIMED_PACKETS = (2, 3)
+
+Notify = Callable[[str], object]
 
 
 class CaptureWriter:
@@ -25,11 +44,81 @@ class CaptureWriter:
         self._writer.close()
 
 
-def read_frames(path: Path) -> Iterator[Frame]:
-    if path.stat().st_size <= 24:
-        return
-    with path.open("rb") as file:
-        reader = RawPcapReader(file)
-        for data, header in reader:
-            if len(data) == header.caplen:
-                yield header.sec + header.usec / 1e6, reader.linktype, data, header.wirelen
+class _Bounded:
+    """A file that refuses to read more than any record holds, whatever a damaged length asks for."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def read(self, size: int) -> bytes:
+        return self._file.read(min(size, _MOST_RECORD))
+
+
+def read_frames(file: BinaryIO, notify: Notify) -> Iterator[Frame]:
+    """Of a pcap or pcapng file. What precedes a cut or damage is kept, and `notify` is told."""
+    try:
+        reader = RawPcapReader(_Bounded(file))
+    except Scapy_Exception:
+        raise BadInput("the capture's header is damaged or cut off; copy the file again, in binary mode") from None
+    return (_blocks if isinstance(reader, RawPcapNgReader) else _records)(reader, file, notify)
+
+
+def _records(reader: Any, file: BinaryIO, notify: Notify) -> Iterator[Frame]:
+    header = struct.Struct(f"{reader.endian}IIII").unpack_from
+    link, per_second, data = reader.linktype & 0xFFFF, 1e9 if reader.nano else 1e6, b""
+    while more := file.read1(_CHUNK):  # type: ignore[attr-defined]
+        data, start = data + more, 0
+        size = len(data)
+        while start + 16 <= size:
+            whole_s, fraction, length, wire_length = header(data, start)
+            end = start + 16 + length
+            if end > size:
+                if length > _MOST_RECORD:
+                    notify("the capture is damaged part-way; the packets before that are kept")
+                    return
+                break
+            yield (
+                whole_s + fraction / per_second,
+                link,
+                data[start + 16 : end if length < _HEADERS else start + _HEADERS],
+                wire_length,
+            )
+            start = end
+        data = data[start:]
+    if data:
+        notify("the last packet is cut off; the rest is kept")
+
+
+def _blocks(reader: Any, file: BinaryIO, notify: Notify) -> Iterator[Frame]:
+    frame, packet = (struct.Struct(reader.endian + fields).unpack_from for fields in ("II", "IIIII"))
+    interfaces: list[tuple[int, int]] = []
+    data = b""
+    while more := file.read1(_CHUNK):  # type: ignore[attr-defined]
+        data, start = data + more, 0
+        size = len(data)
+        try:
+            while start + 12 <= size:
+                kind, length = frame(data, start)
+                if length < 12 or length > _MOST_RECORD or length & 3:
+                    raise EOFError
+                if start + length > size:
+                    break
+                if kind == _ENHANCED_PACKET:
+                    interface, high, low, captured, wire_length = packet(data, start + 8)
+                    link, per_second = interfaces[interface]
+                    end = start + 28 + (captured if captured < _HEADERS else _HEADERS)
+                    yield (high << 32 | low) / per_second, link, data[start + 28 : end], wire_length
+                elif kind == _INTERFACE:
+                    reader.blocktypes[kind](data[start + 8 : start + length - 4], 0)
+                    interfaces.append((reader.interfaces[-1][0], reader.interfaces[-1][2]["tsresol"]))
+                elif kind == _SECTION:
+                    interfaces = []
+                elif kind in _UNTIMED_PACKETS:
+                    raise BadInput("this pcapng has an old or untimed kind of packet block; convert it with `editcap`")
+                start += length
+        except (EOFError, IndexError, struct.error):
+            notify("the capture is damaged part-way; the packets before that are kept")
+            return
+        data = data[start:]
+    if data:
+        notify("the last packet is cut off; the rest is kept")

@@ -52,8 +52,11 @@ def destruction_feed() -> socket.socket:
 class SocketTable:
     """The sockets of the network namespace in which it was opened."""
 
-    def __init__(self) -> None:
-        self._netlink = _netlink()
+    def __init__(self, descriptor: int | None = None) -> None:
+        self._netlink = _netlink() if descriptor is None else socket.socket(fileno=descriptor)
+
+    def fileno(self) -> int:
+        return self._netlink.fileno()
 
     def close(self) -> None:
         self._netlink.close()

@@ -7,6 +7,7 @@ import ctypes
 import errno
 import socket
 import struct
+from collections.abc import Iterable
 from typing import Any
 
 from deadpeer.linux import syscalls
@@ -64,18 +65,18 @@ def set_options(descriptor: int, values: dict[str, Any]) -> None:
                 raise BadInput(f"the kernel refuses {name}={raw}; give a larger value") from None
 
 
-def read_options(descriptor: int) -> Options:
+def read_options(descriptor: int, wanted: Iterable[str] = _PLAIN) -> Options:
     """The values in force. SO_ERROR is never read: that would take the error from the socket's owner."""
     fields: dict[str, Any] = {}
-    for field, (_, level, number, scale) in _PLAIN.items():
+    for field in wanted:
+        _, level, number, scale = _PLAIN[field]
         try:
             raw = _get(descriptor, level, number)[0]
         except OSError as error:
             if error.errno != errno.ENOPROTOOPT:
                 raise
         else:
-            fields[field] = (raw / scale or None) if scale else raw
-    fields["nodelay"] = bool(fields["nodelay"])
+            fields[field] = (raw / scale or None) if scale else bool(raw) if field == "nodelay" else raw
     if _get(descriptor, _SOCKET, socket.SO_KEEPALIVE)[0]:
         timers = {name: _get(descriptor, _TCP, number)[0] for name, number in _KEEPALIVE_TIMERS.items()}
         fields["keepalive"] = KeepaliveTimers(**timers)

@@ -7,7 +7,12 @@ FIN, SYN, RST, PSH, ACK, URG, ECE, CWR = (1 << bit for bit in range(8))
 ICMP = 1 << 8
 """In place of TCP flags: an ICMP error about the flow, which travels against the packet it quotes."""
 
+FLAG_LETTERS = ((FIN, "F"), (SYN, "S"), (RST, "R"), (PSH, "P"), (ACK, "."), (URG, "U"), (ECE, "E"), (CWR, "W"))
+"""As tcpdump prints them."""
+
 SEQUENCE_MASK = 2**32 - 1
+UNKNOWN = -1
+"""A sequence number or window that the capture has not shown."""
 
 Frame = tuple[float, int, bytes, int]
 """Time, link type, the captured bytes, and the length on the wire."""

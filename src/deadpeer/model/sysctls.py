@@ -11,6 +11,8 @@ ADDED_IN = {
     "net.ipv4.tcp_rto_max_ms": "6.15",
 }
 
+CONNTRACK_MAX = "net.netfilter.nf_conntrack_max"
+
 TIMER_DEFAULTS = {
     "net.ipv4.tcp_keepalive_time": 7200,
     "net.ipv4.tcp_keepalive_intvl": 75,

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from deadpeer.formats.profiles import load_profile
+from deadpeer.linux.namespaces import NetworkNamespace
 from deadpeer.model.events import Side, SocketId
 from deadpeer.model.settings import Choices, Settings, option_values
 from deadpeer.model.units import Duration, seconds
@@ -29,6 +30,8 @@ class Bench:
         self.firewall = Firewall(topology.router, journal, ipv6=self.settings.ipv6)
         self.wire = Wire(capture, self.loop, journal)
         self.tracker = Tracker(topology, self.loop, journal, subject)
+        self.own_machine: NetworkNamespace | None = None
+        """In a guest, the first namespace, where machine-wide settings are made."""
         self.outputs: list[Output] = []
         self.on_failure: Callable[[BaseException], object] = lambda _: None
         self.wire.listeners.append(self.tracker.sample_soon)

@@ -35,6 +35,7 @@ class Capture:
         assert self._process.stdout and self._process.stderr
         self._messages = self._process.stderr
         self.descriptor = self._process.stdout.fileno()
+        os.set_blocking(self.descriptor, False)
         self._buffer = b""
         self._skip = _FILE_HEADER_SIZE
         self._count = 0
@@ -60,7 +61,11 @@ class Capture:
         self._process.send_signal(signal.SIGCONT)
 
     def read(self) -> list[Frame]:
-        if not (more := os.read(self.descriptor, 1 << 18)):
+        try:
+            more = os.read(self.descriptor, 1 << 18)
+        except BlockingIOError:  # A drain on the script's thread came first.
+            return []
+        if not more:
             raise CannotRun("tcpdump ended in the middle of the run; something killed it")
         data, start, frames = self._buffer + more, self._skip, []
         while start + _RECORD.size <= len(data):

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from deadpeer.model.errors import BadInput
+from deadpeer.linux.sysctl import write_sysctl
+from deadpeer.model.sysctls import CONNTRACK_MAX
+from deadpeer.model.errors import BadInput, Unsupported
 from deadpeer.model.events import Noted, Side, SocketId, SocketState
 from deadpeer.model.packets import FIN, SEQUENCE_MASK, SYN, Segment, endpoint
 from deadpeer.model.units import Duration, plural, seconds
@@ -103,6 +105,14 @@ class Lab:
             self.bench.firewall.begin(f"path MTU {mtu}, ICMP dropped", [match], hook="OUTPUT")
         else:
             self.bench.firewall.announce(f"path MTU {mtu}")
+
+    def limit_conntrack(self, entries: int) -> None:
+        """Shrink the middlebox's table. The limit is machine-wide, so this is for guests only."""
+        if self.bench.own_machine is None:
+            raise Unsupported("the size of conntrack's table is machine-wide, so this needs a guest; add --warp")
+        with self.bench.own_machine.inside():
+            write_sysctl(CONNTRACK_MAX, entries)
+        self.bench.firewall.announce(f"conntrack holds {entries} flows", cuts_path=True)
 
     def heal(self) -> None:
         """Lift every drop and reject."""

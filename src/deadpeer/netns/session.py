@@ -46,6 +46,8 @@ _PACKAGE = str(Path(__file__).parent.parent)
 
 class Machine(Protocol):
     clock: Literal["real", "virtual"]
+    first_namespace: namespaces.NetworkNamespace | None
+    """Only of a guest. The host's is out of every lab's reach."""
 
     def prepare(self, order: protocol.Order) -> None:
         """Make the caller's files available."""
@@ -104,6 +106,7 @@ class _Session:
             topology, capture, journal, self._experiment.subject, self._experiment.defaults, order.flags
         )
         bench.outputs.append(Output("script", printed, bench.loop, journal))
+        bench.own_machine = machine.first_namespace
         bench.on_failure = self._script_raised
         self._limit_s = bench.settings.limit_s or DEFAULT_LIMIT_S
         self._stop: tuple[Literal["done", "failed"], str] | None = None

@@ -119,6 +119,7 @@ class Worker:
 
 class _ThisMachine:
     clock: Literal["real", "virtual"] = "real"
+    first_namespace: namespaces.NetworkNamespace | None = None
 
     def prepare(self, order: protocol.Order) -> None:
         """The caller's files are here already."""

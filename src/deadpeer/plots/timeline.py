@@ -42,7 +42,7 @@ def plot_timelines(timelines: list[Timeline], path: Path) -> None:
 def _shown(timeline: Timeline) -> Connection | None:
     if timeline.subject:
         return timeline.subject.connection
-    return next((each for each in timeline.connections if each.packets), None)
+    return next(iter(timeline.connections), None)
 
 
 def _packets(timeline: Timeline) -> list[Packet]:
@@ -90,7 +90,7 @@ def _panel(page: Page, timeline: Timeline, axis: TimeAxis) -> list[Any]:
     page.skip(0.52)
     others = len(timeline.connections) - 1
     caption = [metadata.machine(), describe(metadata.choices) or "default settings"] if metadata else []
-    caption += [f"{connection.client} → {connection.server}"] if connection else []
+    caption += [f"{connection.client} → {connection.server}"] if connection and metadata else []
     caption += [f"{plural(others, 'other connection')} not shown"] if others > 0 else []
     page.write(" · ".join([*caption, *timeline.warnings]), size=8.5, colour=GREY)
     page.skip(0.15)
@@ -129,6 +129,9 @@ def _byte_curves(timeline: Timeline, connection: Connection | None) -> dict[str,
         ],
         f"{sender.peer.side} Recv-Q": [(sample.t, sample.state.recv_q) for sample in samples],
     }
+    if any(sample.state.recv_q > (sample.state.memory_limit or 1e9) / 3 > 20_000 for sample in samples):
+        curves["memory used (skmem r)"] = [(each.t, each.state.memory or 0) for each in samples]
+        curves["buffer (skmem rb)"] = [(each.t, each.state.memory_limit or 0) for each in samples]
     return {name: points for name, points in curves.items() if points}
 
 

@@ -9,10 +9,9 @@ import msgspec
 from deadpeer.analysis.flows import Packet
 from deadpeer.analysis.timeline import Timeline
 from deadpeer.model import events
-from deadpeer.model.packets import ACK, CWR, ECE, FIN, ICMP, PSH, RST, SYN, URG, split_endpoint
+from deadpeer.model.packets import FIN, FLAG_LETTERS, ICMP, RST, SYN, split_endpoint
 from deadpeer.model.units import roughly
 
-_FLAG_LETTERS = ((FIN, "F"), (SYN, "S"), (RST, "R"), (PSH, "P"), (ACK, "."), (URG, "U"), (ECE, "E"), (CWR, "W"))
 _BULK_BYTES = 8000
 _HICCUPS = ("zero window", "window update", "window probe", "tail loss probe", "retransmission")
 
@@ -30,7 +29,7 @@ class Row:
 
 
 def flag_letters(flags: int) -> str:
-    return "".join(letter for bit, letter in _FLAG_LETTERS if flags & bit) or "none"
+    return "".join(letter for bit, letter in FLAG_LETTERS if flags & bit) or "none"
 
 
 def tcpdump_notation(packet: Packet) -> str:

@@ -32,7 +32,7 @@ def conclusion(timeline: Timeline) -> list[str]:
     subject = timeline.subject
     if subject is None:
         side = timeline.metadata.subject if timeline.metadata else "client"
-        return [f"The {side} had no connection to follow."] if timeline.metadata else []
+        return [f"The {side} had no connection to follow."] if timeline.metadata else [timeline.headline]
     sentences = [fate(timeline, subject)]
     if sentence := predicted(timeline):
         sentences.append(sentence)

@@ -13,12 +13,18 @@ from deadpeer.netns.lab import Lab
 from deadpeer.netns.protocol import Returned
 
 # What selects, distributes or reports tests is the outer pytest's business.
-_OUTER_ONLY = {
+_OUTER_ONLY: dict[str, object] = {
     **dict.fromkeys(("xmlpath", "report_log", "htmlpath", "log_file", "pastebin", "debug")),
     **dict.fromkeys(
         ("lf", "failedfirst", "newfirst", "stepwise", "stepwise_skip", "cacheclear", "usepdb", "trace"), False
     ),
-    "numprocesses": 0, "dist": "no", "tx": [], "keyword": "", "markexpr": "", "pyargs": False, "no_cov": True,
+    "numprocesses": 0,
+    "dist": "no",
+    "tx": [],
+    "keyword": "",
+    "markexpr": "",
+    "pyargs": False,
+    "no_cov": True,
 }
 
 

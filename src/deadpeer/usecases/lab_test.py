@@ -55,7 +55,7 @@ def run_in_lab(item: pytest.Item, nextitem: pytest.Item | None) -> list[pytest.T
     if call.excinfo:
         reports = [
             pytest.TestReport.from_item_and_call(item, each)
-            for each in (pytest.CallInfo.from_call(bool, "setup"), call)
+            for each in (pytest.CallInfo.from_call(lambda: None, "setup"), call)
         ]
     for report in reports:
         if report.failed and result:

@@ -5,10 +5,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from deadpeer.analysis.diagnosis import Diagnosis, diagnose
+from deadpeer.analysis.flows import Connection
 from deadpeer.analysis.timeline import Outcome, Timeline, timeline_of
 from deadpeer.formats.folder import load_recording
 from deadpeer.model.recording import Recording
 from deadpeer.model.units import Duration, seconds
+from deadpeer.report.diagnosis import connection_document
 from deadpeer.report.document import run_document
 from deadpeer.report.text import timeline_text
 
@@ -35,8 +38,18 @@ class Result:
         fault_at_s = max(0, timeline.since_start(timeline.faults[0].began)) if timeline.faults else 0
         return at_s is not None and at_s - fault_at_s <= seconds(budget)
 
+    def diagnoses(self) -> list[tuple[Connection, Diagnosis]]:
+        """Worst first."""
+        found = [(each, diagnose(each, self.timeline.end)) for each in self.timeline.connections]
+        return sorted(found, key=lambda pair: pair[1].rank())
+
     def as_json(self) -> dict[str, Any]:
-        return {**run_document(self.timeline), "recording": self.folder and str(self.folder)}
+        connections = [connection_document(*pair) for pair in self.diagnoses()]
+        return {
+            **run_document(self.timeline),
+            "connections": connections,
+            "recording": self.folder and str(self.folder),
+        }
 
     def plot(self, path: Path | str) -> None:
         """Write the chart, as PNG, SVG or PDF."""

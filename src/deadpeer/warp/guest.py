@@ -14,7 +14,9 @@ from pathlib import Path
 from typing import Literal
 
 from deadpeer.linux import capabilities, syscalls
-from deadpeer.linux.sysctl import write_sysctl
+from deadpeer.linux.sysctl import read_sysctls, write_sysctl
+from deadpeer.linux.namespaces import NetworkNamespace
+from deadpeer.model.sysctls import CONNTRACK_MAX
 from deadpeer.linux.tools import LAB_TOOLS, find_tool
 from deadpeer.model.errors import CannotRun, DeadpeerError
 from deadpeer.netns import protocol
@@ -45,8 +47,16 @@ _RNDRESEEDCRNG = 0x5207
 class _Guest:
     clock: Literal["real", "virtual"] = "virtual"
 
+    def __init__(self) -> None:
+        first = NetworkNamespace()
+        self.first_namespace: NetworkNamespace | None = first
+        self._first, self._machine_wide = first, read_sysctls([CONNTRACK_MAX])
+
     def prepare(self, order: protocol.Order) -> None:
         """Make the host's files the root of this lab, read-only under a scratch layer that ends with the lab."""
+        with self._first.inside():  # The lab before this one may have changed them.
+            for name, value in self._machine_wide.items():
+                write_sysctl(name, value)
         time.clock_settime(time.CLOCK_REALTIME, order.sent_at)
         # Every restored guest starts with the same random state.
         with Path("/dev/urandom").open("wb", buffering=0) as pool:

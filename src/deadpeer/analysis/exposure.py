@@ -1,0 +1,51 @@
+"""A live socket, and how long it would hang."""
+
+import math
+from dataclasses import dataclass
+
+from deadpeer.analysis.diagnosis import Diagnosis, diagnose_state
+from deadpeer.analysis.remaining import remaining_s
+from deadpeer.model.events import SocketState
+from deadpeer.model.options import Options
+from deadpeer.predictor.outlook import Outlook
+
+CLOSE_WAIT_PILE = 10
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """Times are the latest that the model allows. Infinity is never, and None unknown."""
+
+    local: str
+    peer: str
+    state: SocketState
+    pid: int | None
+    process: str | None
+    options: Options | None
+    unknown_because: str | None
+    outlook: Outlook | None
+
+    @property
+    def hangs_s(self) -> float | None:
+        """If the peer vanished now."""
+        if self.state.timer is None:
+            return math.inf  # That no timer runs is observed, whatever the options are.
+        return remaining_s(self.state, self.outlook)[1] if self.outlook else None
+
+    @property
+    def hangs_after_write_s(self) -> float | None:
+        if self.state.timer in ("on", "persist"):
+            return self.hangs_s  # More data joins the queue, and restarts nothing.
+        return self.outlook["sending"].latest_s if self.outlook else None
+
+    @property
+    def trouble(self) -> Diagnosis | None:
+        diagnosis = diagnose_state(self.state, "client")
+        return None if diagnosis.name in ("healthy", "half-closed") else diagnosis
+
+    def meets(self, budget_s: float) -> bool:
+        """At any moment, and not only this one. What is unknown is not shown to meet anything."""
+        if self.outlook is None:
+            return False
+        waits = [self.outlook.latest_idle_s(), self.outlook["sending"].latest_s, self.hangs_s]
+        return all(each is not None and each <= budget_s for each in waits)
