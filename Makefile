@@ -20,13 +20,17 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports --no-logo
 
 # The charts in plots/, and the measured tables in docs/.
-gallery: .venv/.installed
+gallery: .venv/.installed-dev
 	@$(PACKAGES) lab warp tests
-	$(BIN)/python tools/gallery.py
+	$(BIN)/python tools/gallery.py $(ONLY)
 
 bench: .venv/.installed-dev
 	@$(PACKAGES) lab warp tests
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/run.py $(ONLY)
+
+stress: .venv/.installed-dev
+	@$(PACKAGES) lab warp
+	$(BIN)/python tools/stress.py $(ONLY)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || $(PACKAGES) venv

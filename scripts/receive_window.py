@@ -1,4 +1,4 @@
-"""A reader that never reads: the window closes when the buffer's memory is spent, which is before it is full of data."""
+"""A reader that never reads: the window closes when the buffer's memory is spent, before it is full of data."""
 
 from deadpeer import Lab, experiment
 

@@ -8,27 +8,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import DEADPEER, cli, cli_json, descendants, is_running, wait_until, write_script
+from support import DEADPEER, cli, cli_json, descendants, host_network, is_running, wait_until, write_script
 
 import deadpeer
 from deadpeer.linux.tools import LAB_TOOLS, find_tool
 
 QUICK = ["keepalive", "--keepalive", "1,1,1"]
 pytestmark = pytest.mark.usefixtures("real")
-
-
-def host_network():
-    commands = (["iptables-save"], ["ip", "route", "show", "table", "all"], ["ip", "-o", "link"], ["ip", "netns"])
-    said = [
-        subprocess.run([find_tool(name), *rest], capture_output=True, text=True, check=False).stdout
-        for name, *rest in commands
-    ]
-    sysctls = [Path("/proc/sys/net/ipv4", name).read_text() for name in ("tcp_retries2", "ip_forward")]
-    return (
-        [line for line in "".join(said).splitlines() if not line.startswith(("#", ":"))],
-        sysctls,
-        Path("/etc/hosts").read_text(),
-    )
 
 
 def test_run_prints_records_and_explain_repeats_it():

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from deadpeer.linux.tools import find_tool
 from deadpeer.model.settings import choose
 from deadpeer.netns.protocol import Script
 from deadpeer.usecases.catalogue import find_script
@@ -88,16 +89,18 @@ def wait_until(condition, timeout_s=120):
     return value
 
 
-def marked_processes(mark):
-    """Live processes that were started, however indirectly, with this text in their environment or command."""
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
-        try:
-            if mark.encode() in (process / "environ").read_bytes() + (process / "cmdline").read_bytes():
-                found.append(int(process.name))
-        except OSError:
-            continue
-    return found
+def host_network():
+    commands = (["iptables-save"], ["ip", "route", "show", "table", "all"], ["ip", "-o", "link"], ["ip", "netns"])
+    said = [
+        subprocess.run([find_tool(name), *rest], capture_output=True, text=True, check=False).stdout
+        for name, *rest in commands
+    ]
+    sysctls = [Path("/proc/sys/net/ipv4", name).read_text() for name in ("tcp_retries2", "ip_forward")]
+    return (
+        [line for line in "".join(said).splitlines() if not line.startswith(("#", ":"))],
+        sysctls,
+        Path("/etc/hosts").read_text(),
+    )
 
 
 def descendants(pid):

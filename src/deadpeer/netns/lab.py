@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from deadpeer.linux.sysctl import write_sysctl
-from deadpeer.model.sysctls import CONNTRACK_MAX
 from deadpeer.model.errors import BadInput, Unsupported
 from deadpeer.model.events import Noted, Side, SocketId, SocketState
 from deadpeer.model.packets import FIN, SEQUENCE_MASK, SYN, Segment, endpoint
+from deadpeer.model.sysctls import CONNTRACK_MAX
 from deadpeer.model.units import Duration, plural, seconds
 from deadpeer.netns.bench import Bench
 from deadpeer.netns.firewall import Packets, Rejection, one_of

@@ -88,8 +88,9 @@ class Topology:
         with self.router.inside(), IPRoute(groups=0) as router:
             for family, network in zip(self._families(), LEGS[side].networks, strict=False):
                 metrics = {"mtu": mtu, "lock": 1 << 2}
-                index = LEGS[side].router_index
-                router.route("replace", dst=network, oif=index, family=family, priority=0, metrics=metrics)
+                # IPv4 replaces the connected route. IPv6 needs one that is preferred to it.
+                index, priority = LEGS[side].router_index, int(family == AF_INET6)
+                router.route("replace", dst=network, oif=index, family=family, priority=priority, metrics=metrics)
 
     def _families(self) -> tuple[int, ...]:
         return (AF_INET, AF_INET6) if self.has_ipv6 else (AF_INET,)

@@ -86,10 +86,14 @@ def _zero_window(stage: Stage) -> Struck:
     stage.await_line()
 
     def stalled() -> list[SocketId]:
-        return [key for key, state in stage.established().items() if state.timer == "persist"]
+        # The persist timer also runs while the window is merely too small for a whole segment.
+        waiting = [key for key, state in stage.established().items() if state.timer == "persist"]
+        latest = stage.bench.wire.latest() if waiting else {}
+        return [key for key in waiting if latest[key.peer, key.local][5] == 0]
 
     stage.reach(stalled, "it never sent enough to close the window", _idle_patience_s(stage))
-    stuck = stalled()
+    with stage.bench.loop.changed:
+        stuck = stalled()
     stage.lab.blackhole()
     return stage.now(), stuck
 

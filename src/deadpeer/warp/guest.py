@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Literal
 
 from deadpeer.linux import capabilities, syscalls
-from deadpeer.linux.sysctl import read_sysctls, write_sysctl
 from deadpeer.linux.namespaces import NetworkNamespace
-from deadpeer.model.sysctls import CONNTRACK_MAX
+from deadpeer.linux.sysctl import read_sysctls, write_sysctl
 from deadpeer.linux.tools import LAB_TOOLS, find_tool
 from deadpeer.model.errors import CannotRun, DeadpeerError
+from deadpeer.model.sysctls import CONNTRACK_MAX
 from deadpeer.netns import protocol
 from deadpeer.netns.worker import Worker
 from deadpeer.warp.guard import start_guard

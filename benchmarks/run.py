@@ -1,0 +1,174 @@
+"""Prints the figures of docs/speed.md. Name groups to run only those."""
+
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from inputs import write_capture
+from measure import DEADPEER, median, once, tree_use
+
+import deadpeer
+from deadpeer.warp.kernels import resolve
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+
+from support import clients, descendants, job, notes, run_all
+
+
+def report(what: str, figure: str) -> None:
+    print(f"| {what} | {figure} |", flush=True)
+
+
+def lab() -> None:
+    report("`--help`", f"{median(DEADPEER, '--help').wall_s:.2f} s")
+    quick = median(DEADPEER, "run", "keepalive", "--keepalive", "1,1,1", "--json")
+    report("Added to an experiment", f"{quick.wall_s - json.loads(quick.output)['outcome']['at_s']:.2f} s")
+    deadpeer.run("busy", warp=True, out="busy")
+    report("A chart of a recording", f"{median(DEADPEER, 'explain', 'busy', '--plot', 'busy.png').wall_s:.2f} s")
+    with subprocess.Popen(
+        [DEADPEER, "run", "busy", "--limit", "35s"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as run:
+        time.sleep(2)
+        pids = [run.pid, *descendants(run.pid)]
+        before_s = tree_use(pids)[0]
+        time.sleep(30)
+        after_s, memory_mb = tree_use(pids)
+    report("While waiting, all processes", f"{(after_s - before_s) / 30:.2%} of a core, {memory_mb:.0f} MB")
+
+
+def warp() -> None:
+    for arguments in (["busy"], ["keepalive", "--keepalive", "on"]):
+        cost = median(DEADPEER, "run", *arguments, "--warp", "--json")
+        ratio = json.loads(cost.output)["outcome"]["at_s"] / cost.wall_s
+        report(f"`run {' '.join(arguments)} --warp`", f"{cost.wall_s:.2f} s, {ratio:,.0f}× real time")
+    began = time.perf_counter()
+    deadpeer.run("busy", warp=True)
+    report("`deadpeer.run('busy', warp=True)`", f"{time.perf_counter() - began:.2f} s")
+    report("`run --all --warp`", f"{once(DEADPEER, 'run', '--all', '--warp').wall_s:.1f} s")
+    shutil.copytree(resolve(None).folder, Path("cache/deadpeer/kernels") / resolve(None).release)
+    empty = os.environ | {"XDG_CACHE_HOME": str(Path("cache").absolute())}
+    report(
+        "First run on a kernel",
+        f"{once(DEADPEER, 'run', 'busy', '--kernel', resolve(None).release, env=empty).wall_s:.1f} s",
+    )
+
+
+def predict() -> None:
+    report("`predict`", f"{median(DEADPEER, 'predict').wall_s:.2f} s")
+    report("`advise --within 30s`", f"{median(DEADPEER, 'advise', '--within', '30s').wall_s:.2f} s")
+    report(
+        "`advise`, for a budget that is impossible",
+        f"{_refused('advise', '--within', '5m', '--survive', '290s'):.2f} s",
+    )
+    dice = random.Random(1)
+    cases = [
+        {
+            "keepalive": f"{dice.randint(1, 600)},{dice.randint(1, 75)},{dice.randint(1, 9)}",
+            "user_timeout": f"{dice.choice([0, dice.randint(1, 300)])}s",
+        }
+        for _ in range(5000)
+    ]
+    phases = ("connect", "idle", "sending", "zero-window")
+    for title, pick in (("one phase", lambda: [dice.choice(phases)]), ("four phases", lambda: phases)):
+        began = time.perf_counter()
+        for settings in cases:
+            outlook = deadpeer.predict(**settings)
+            for phase in pick():
+                outlook[phase].latest_s  # noqa: B018
+        report(
+            f"`deadpeer.predict()`, random settings, {title}",
+            f"{len(cases) / (time.perf_counter() - began):,.0f} a second",
+        )
+
+
+def _refused(*arguments: str) -> float:
+    began = time.perf_counter()
+    assert subprocess.run([DEADPEER, *arguments], capture_output=True, check=False).returncode == 1
+    return time.perf_counter() - began
+
+
+def sweep() -> None:
+    command = [DEADPEER, "sweep", "busy", "--vary", "user-timeout=5010ms..7000ms:10ms", "--json"]
+    began, peak_mb = time.perf_counter(), 0.0
+    with (
+        Path("sweep.json").open("w") as output,
+        subprocess.Popen(command, stdout=output, stderr=subprocess.DEVNULL) as run,
+    ):
+        while run.poll() is None:
+            peak_mb = max(peak_mb, tree_use([run.pid, *descendants(run.pid)])[1])
+            time.sleep(1)
+    wall_s = time.perf_counter() - began
+    longest_s = max(point["outcome"]["at_s"] for point in json.loads(Path("sweep.json").read_text())["points"])
+    report("Sweep of 200 points, real time", f"the longest point + {wall_s - longest_s:.1f} s, {peak_mb:,.0f} MB")
+    cost = once(DEADPEER, "sweep", "keepalive-user-timeout", "--vary", "user-timeout=1s..100s:1s", "--warp")
+    report("Sweep of 100 points, warp", f"{cost.wall_s:.1f} s")
+
+
+def check() -> None:
+    for name in ("curl", "psql"):
+        with clients.prepared(name) as (_, arguments):
+            began = time.perf_counter()
+            deadpeer.check(**arguments, warp=True)
+            report(f"`check --warp`, all faults, {name}", f"{time.perf_counter() - began:.1f} s")
+    load = "import pytest, time; t = time.perf_counter(); import deadpeer.pytest_plugin; print(time.perf_counter() - t)"
+    report("The plugin, unused", f"{float(median(sys.executable, '-c', load).output) * 1000:.1f} ms")
+    Path("test_it.py").write_text(
+        "import pytest\ndef test_real(tcp_lab): pass\n@pytest.mark.deadpeer(warp=True)\ndef test_warp(tcp_lab): pass\ndef test_plain(): pass"
+    )
+    plain_s, real_s, warp_s = (
+        median(sys.executable, "-m", "pytest", "-k", name, runs=1).wall_s for name in ("plain", "real", "test_warp")
+    )
+    report("A `tcp_lab` test adds", f"{real_s - plain_s:.1f} s; under warp {warp_s - plain_s:.1f} s")
+
+
+def explain() -> None:
+    for packets, flows in ((1000, 10), (500_000, 2000), (5_000_000, 2000)):
+        write_capture(Path("big.pcap"), flows, packets)
+        runs = 1 if packets > 10**6 else 3
+        ours = median(DEADPEER, "explain", "big.pcap", runs=runs)
+        theirs = median("tshark", "-n", "-r", "big.pcap", "-Y", "tcp.analysis.flags", runs=runs)
+        figure = f"{ours.wall_s:.2f} s, {ours.peak_mb:.0f} MB; tshark {theirs.wall_s:.2f} s, {theirs.peak_mb:,.0f} MB"
+        report(f"`explain`, {packets:,} packets in {flows:,} flows", f"{figure}: {theirs.wall_s / ours.wall_s:.1f}×")
+    write_capture(Path("one.pcap"), 1, 100_000)
+    report(
+        "Chart of a 100,000-packet connection",
+        f"{median(DEADPEER, 'explain', 'one.pcap', '--plot', 'one.png', runs=1).wall_s:.1f} s",
+    )
+    with Path("one.txt").open("wb") as text, Path("one.pcap").open("rb") as capture:
+        subprocess.run(["tcpdump", "-n", "-r", "-"], stdin=capture, stdout=text, stderr=subprocess.DEVNULL, check=True)
+    report(
+        "`explain`, its 100,000 lines of tcpdump text", f"{median(DEADPEER, 'explain', 'one.txt', runs=1).wall_s:.1f} s"
+    )
+
+
+# The connections stay on the lab client's loopback, which the lab itself does not follow.
+_AUDIT = """
+listener = socket.create_server(("127.0.0.1", 0), backlog=100)
+held = [(socket.create_connection(listener.getsockname()), listener.accept()) for _ in range(5000)]
+for flags in ([], ["--json"]):
+    began = time.monotonic()
+    subprocess.run([DEADPEER, "audit", *flags], stdout=subprocess.DEVNULL, check=True)
+    lab.note("", **{"json" if flags else "table": time.monotonic() - began})
+"""
+
+
+def audit() -> None:
+    from deadpeer.usecases.places import Place
+
+    took = notes(run_all({0: job(f"DEADPEER = {DEADPEER!r}\n{_AUDIT}", Place())})[0]())
+    report("`audit`, 10,000 sockets", f"{took['table']:.1f} s; as JSON {took['json']:.1f} s")
+
+
+GROUPS = {group.__name__: group for group in (lab, warp, predict, sweep, check, explain, audit)}
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or GROUPS:
+        with tempfile.TemporaryDirectory() as folder:
+            os.chdir(folder)
+            GROUPS[name]()
