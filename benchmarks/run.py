@@ -18,7 +18,7 @@ from deadpeer.warp.kernels import resolve
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-from support import clients, descendants, job, notes, run_all
+from support import clients, descendants, job, notes, run_all, source
 
 
 def report(what: str, figure: str) -> None:
@@ -50,6 +50,13 @@ def warp() -> None:
     began = time.perf_counter()
     deadpeer.run("busy", warp=True)
     report("`deadpeer.run('busy', warp=True)`", f"{time.perf_counter() - began:.2f} s")
+    Path("computes.py").write_text(source("sum(map(abs, range(20_000_000)))"))
+    Path("rests.py").write_text(source("pass"))
+    real_s, virtual_s = (
+        once(DEADPEER, "run", "computes.py", *flags).wall_s - once(DEADPEER, "run", "rests.py", *flags).wall_s
+        for flags in ([], ["--warp"])
+    )
+    report("A loop in Python, under warp", f"{virtual_s / real_s:.0f}× slower")
     report("`run --all --warp`", f"{once(DEADPEER, 'run', '--all', '--warp').wall_s:.1f} s")
     shutil.copytree(resolve(None).folder, Path("cache/deadpeer/kernels") / resolve(None).release)
     empty = os.environ | {"XDG_CACHE_HOME": str(Path("cache").absolute())}
@@ -119,7 +126,8 @@ def check() -> None:
     load = "import pytest, time; t = time.perf_counter(); import deadpeer.pytest_plugin; print(time.perf_counter() - t)"
     report("The plugin, unused", f"{float(median(sys.executable, '-c', load).output) * 1000:.1f} ms")
     Path("test_it.py").write_text(
-        "import pytest\ndef test_real(tcp_lab): pass\n@pytest.mark.deadpeer(warp=True)\ndef test_warp(tcp_lab): pass\ndef test_plain(): pass"
+        "import pytest\ndef test_real(tcp_lab): pass\n"
+        "@pytest.mark.deadpeer(warp=True)\ndef test_warp(tcp_lab): pass\ndef test_plain(): pass"
     )
     plain_s, real_s, warp_s = (
         median(sys.executable, "-m", "pytest", "-k", name, runs=1).wall_s for name in ("plain", "real", "test_warp")

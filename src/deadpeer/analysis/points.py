@@ -1,9 +1,10 @@
 """What is kept of each run in a sweep."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from deadpeer.analysis.timeline import Outcome, Timeline
 from deadpeer.model.grid import Axes
+from deadpeer.model.settings import Choices
 
 
 @dataclass(frozen=True)
@@ -19,13 +20,23 @@ class Point:
     failure: str | None = None
     recording: str | None = None
     warnings: tuple[str, ...] = ()
+    settings: Choices = field(default_factory=dict)
+    """All that were in force, the script's defaults included."""
 
     @classmethod
     def of(cls, values: dict[str, str], repeat: int, timeline: Timeline, recording: str | None) -> "Point":
-        span, machine = timeline.predicted_window, timeline.metadata.machine() if timeline.metadata else None
-        never, waited_s = timeline.forecast is not None and span is None, timeline.since_start(timeline.end)
+        assert timeline.metadata
         return cls(
-            values, repeat, timeline.outcome, span, never, machine, waited_s, None, recording, tuple(timeline.warnings)
+            values=values,
+            repeat=repeat,
+            outcome=timeline.outcome,
+            predicted=timeline.predicted_window,
+            predicted_never=timeline.forecast is not None and timeline.predicted_window is None,
+            machine=timeline.metadata.machine(),
+            waited_s=timeline.since_start(timeline.end),
+            recording=recording,
+            warnings=tuple(timeline.warnings),
+            settings=timeline.metadata.choices,
         )
 
     @property
@@ -44,6 +55,9 @@ class Point:
 @dataclass(frozen=True)
 class Grid:
     script: str
-    settings: str
     axes: Axes
     points: list[Point]
+
+    def shared_settings(self) -> Choices:
+        first, *others = [point.settings for point in self.points if point.outcome] or [{}]
+        return {name: text for name, text in first.items() if all(each.get(name) == text for each in others)}

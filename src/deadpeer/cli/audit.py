@@ -3,6 +3,7 @@
 import click
 
 from deadpeer.cli import flags, terminal
+from deadpeer.model.text import plain
 from deadpeer.model.units import plural, spell
 
 _EXAMPLES = """\b
@@ -22,7 +23,6 @@ Examples:
 def command(pid: int | None, port: int | None, within: float | None, as_json: bool) -> int:
     """Show which live sockets would hang if their peer vanished, and for how long. Changes nothing."""
     from deadpeer.report.audit import HEADERS, audit_remarks, audit_rows
-    from deadpeer.report.words import plain
     from deadpeer.usecases.audit import audit
 
     found = audit(pid=pid, port=port)

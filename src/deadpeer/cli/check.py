@@ -8,6 +8,7 @@ import click
 from deadpeer.cli import flags, terminal
 from deadpeer.model.errors import BadInput
 from deadpeer.model.faults import FAULTS
+from deadpeer.model.text import plain
 
 _EXAMPLES = """\b
 In both commands, {host} and {port} name the server, and {tmp} is a private, empty folder.
@@ -48,7 +49,6 @@ def command(
     """Put an unmodified program through every kind of dead peer. Option flags try a fix on its sockets."""
     from deadpeer.cli.live import Progress
     from deadpeer.report.check import gate_word, row_details, row_headline, verdict_sentences
-    from deadpeer.report.words import plain
     from deadpeer.usecases.check import CheckPlan
     from deadpeer.usecases.places import places
     from deadpeer.usecases.run import default_folder

@@ -4,10 +4,11 @@ import time
 
 from deadpeer.analysis.timeline import Timeline, timeline_of
 from deadpeer.cli import terminal
+from deadpeer.model.text import plain
 from deadpeer.model.units import roughly
 from deadpeer.report.rows import rows_of
 from deadpeer.report.text import RowPrinter, heading
-from deadpeer.report.words import conclusion, plain
+from deadpeer.report.words import conclusion
 from deadpeer.usecases.runner import Job
 
 _SETTLE_S = 0.25

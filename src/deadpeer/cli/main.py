@@ -1,6 +1,5 @@
 """The entry point: the commands, and how errors become exit codes."""
 
-import os
 import signal
 import sys
 
@@ -8,7 +7,7 @@ import click
 
 from deadpeer.cli import advise, audit, check, doctor, explain, kernels, listing, predict, run, sweep
 from deadpeer.cli.terminal import complain
-from deadpeer.model.errors import DeadpeerError
+from deadpeer.model.errors import CannotRun, DeadpeerError, refused_by_system
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -48,8 +47,7 @@ def main() -> None:
         if isinstance(error, BrokenPipeError):
             code = 128 + signal.SIGPIPE
         else:
-            remedy = "raise the limit with `ulimit -n 4096`" if error.errno == 24 else "free some, or fix the path"
-            complain(f"{error.filename or 'the system refused'}: {error.strerror}; {remedy}")
-            code = 3
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or the interpreter would try the flush again.
+            complain(str(refused_by_system(error)))
+            code = CannotRun.exit_code
+        sys.stdout = None  # Or the interpreter would try the flush again.
     sys.exit(code)

@@ -10,6 +10,8 @@ from typing import Any
 import click
 import msgspec
 
+from deadpeer.model.text import plain
+
 _STYLES: dict[str, dict[str, Any]] = {
     "heading": {"bold": True},
     "dropped": {"fg": "red"},
@@ -39,7 +41,6 @@ def show_json(document: object) -> None:
 
 
 def notice(text: str) -> None:
-    from deadpeer.report.words import plain
 
     clear_status()
     click.echo(plain(text), err=True)
@@ -67,8 +68,6 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
-
-    from deadpeer.report.words import plain
 
     grid = Table(*(Column(Text(plain(header)), overflow="fold") for header in headers), box=None, pad_edge=False)
     for row in rows:

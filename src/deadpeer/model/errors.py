@@ -1,5 +1,6 @@
 """Errors, divided by whose problem they are. Each message names the cause and the remedy."""
 
+import errno
 from collections.abc import Iterable
 
 
@@ -31,6 +32,19 @@ class CannotRun(DeadpeerError):
 
 class Unsupported(CannotRun):
     """The lab works, but this kernel or clock lacks something that one run needs."""
+
+
+def refused_by_system(error: OSError) -> CannotRun:
+    remedies = {
+        errno.EMFILE: "raise the limit with `ulimit -n 4096`",
+        errno.ENOSPC: "make room, or run fewer at once",
+        errno.ENOMEM: "free some memory, or run fewer at once",
+        errno.EAGAIN: "raise the limit on processes with `ulimit -u`",
+    }
+    where = f"{error.filename}: " if error.filename else ""
+    return CannotRun(
+        f"{where}{error.strerror or error}; {remedies.get(error.errno or 0, 'check the path and its permissions')}"
+    )
 
 
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:

@@ -19,7 +19,7 @@ from typing import Literal, NoReturn, Protocol
 
 from deadpeer.linux import namespaces, sockopts
 from deadpeer.linux.sysctl import kernel_hz, read_sysctls, write_sysctl
-from deadpeer.model.errors import CannotRun, DeadpeerError, RunFailed, Unsupported
+from deadpeer.model.errors import CannotRun, DeadpeerError, RunFailed, Unsupported, refused_by_system
 from deadpeer.model.events import Stopped, Warned
 from deadpeer.model.profile import Profile
 from deadpeer.model.recording import Metadata
@@ -41,6 +41,7 @@ DEFAULT_LIMIT_S = 3 * 3600
 
 _ENDINGS = {errno.ETIMEDOUT, errno.ECONNRESET, errno.ECONNREFUSED, errno.EPIPE, errno.EHOSTUNREACH, errno.ENETUNREACH}
 _ENDINGS.add(errno.EACCES)  # What IPv6 makes of "administratively prohibited".
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EAGAIN)
 _PACKAGE = str(Path(__file__).parent.parent)
 
 
@@ -67,13 +68,17 @@ def run_lab(line: socket.socket, machine: Machine) -> NoReturn:
         machine.prepare(order)
         journal = Journal(line)
         _Session(topology, capture, journal, order, machine).run()
-    except DeadpeerError as error:
-        journal.emit(protocol.Refused.of(error))
-    except BaseException:
+    except BaseException as error:
         with suppress(OSError):
-            journal.emit(protocol.Refused.of(CannotRun(f"the lab broke down:\n{traceback.format_exc()}")))
+            journal.emit(protocol.Refused.of(breakdown(error)))
     finally:
         os._exit(0)
+
+
+def breakdown(error: BaseException) -> DeadpeerError:
+    if isinstance(error, OSError) and error.errno in _SHORTAGES:
+        return refused_by_system(error)
+    return error if isinstance(error, DeadpeerError) else CannotRun(f"the lab broke down:\n{traceback.format_exc()}")
 
 
 def _receive_order(line: socket.socket) -> protocol.Order:
@@ -198,7 +203,9 @@ class _Session:
         if ended or (isinstance(error, SystemExit) and not error.code):
             self._ask_to_stop("done")
             return
-        if isinstance(error, DeadpeerError):
+        if isinstance(error, OSError) and error.errno == errno.EMFILE:
+            self._journal.emit(protocol.Refused.of(refused_by_system(error)))
+        elif isinstance(error, DeadpeerError):
             lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == sys.argv[0]]
             where = f"{sys.argv[0]}:{lines[-1]}: " if lines and not self._order.script.parameters else ""
             self._journal.emit(protocol.Refused.of(type(error)(f"{where}{error}")))
@@ -223,10 +230,8 @@ class _Session:
         try:
             self._bench.loop.run()
         except BaseException as error:
-            if not isinstance(error, DeadpeerError):
-                error = CannotRun(f"the lab broke down:\n{traceback.format_exc()}")
             with suppress(OSError):
-                self._journal.emit(protocol.Refused.of(error))
+                self._journal.emit(protocol.Refused.of(breakdown(error)))
             os._exit(0)
 
     def _tick(self) -> None:

@@ -19,7 +19,7 @@ from deadpeer.linux import namespaces, syscalls
 from deadpeer.linux.tools import LAB_TOOLS, find_tool
 from deadpeer.model.errors import DeadpeerError
 from deadpeer.netns import protocol
-from deadpeer.netns.session import Machine, run_lab
+from deadpeer.netns.session import Machine, breakdown, run_lab
 
 
 @dataclass
@@ -142,10 +142,10 @@ def main() -> None:
         else:
             syscalls.die_with_parent()
             Worker(stream.fileno(), stream.sendall, _ThisMachine()).serve()
-    except DeadpeerError as error:
-        stream.sendall(protocol.frame(protocol.WORKER, protocol.encode(protocol.Refused.of(error))))
     except ConnectionError:
         pass
+    except (DeadpeerError, OSError) as error:
+        stream.sendall(protocol.frame(protocol.WORKER, protocol.encode(protocol.Refused.of(breakdown(error)))))
     os._exit(0)
 
 

@@ -18,7 +18,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from deadpeer.formats.outputs import check_chart_path
-from deadpeer.report.words import plain
+from deadpeer.model.text import plain
 
 # Okabe and Ito's palette, which stays distinct in every common colour blindness. Shapes repeat what colours say.
 BLUE, SKY, GREEN, ORANGE, VERMILION, PURPLE = "#0072B2", "#56B4E9", "#009E73", "#E69F00", "#D55E00", "#CC79A7"
@@ -81,6 +81,7 @@ class Page:
         axes.legend(
             handles=handles, loc="center left", ncols=columns, frameon=False, borderaxespad=0, columnspacing=1.3
         )
+        self.skip(0.06)
 
     def lay_out(self) -> None:
         total = self._depth + MARGIN / 2

@@ -10,9 +10,9 @@ from matplotlib.patches import Patch, Rectangle
 from deadpeer.analysis.fault_rows import FaultRow
 from deadpeer.analysis.verdict import Verdict
 from deadpeer.model.faults import FAULTS
+from deadpeer.model.text import plain
 from deadpeer.model.units import roughly
 from deadpeer.plots.canvas import BLUE, GREEN, GREY, INK, ORANGE, PALE, SKY, VERMILION, page_at, tick_text
-from deadpeer.report.words import plain
 
 _TICKS_S = (0.1, 1, 10, 60, 600, 3600, 36000)
 _BARS = {"kernel": (BLUE, "", "ended by the kernel"), "program": (GREEN, "..", "closed by the program")}

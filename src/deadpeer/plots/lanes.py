@@ -9,7 +9,7 @@ from deadpeer.analysis.flows import Packet
 from deadpeer.analysis.lives import Life
 from deadpeer.analysis.timeline import Timeline
 from deadpeer.model.events import Side
-from deadpeer.model.units import roughly
+from deadpeer.model.units import plural, roughly
 from deadpeer.plots.canvas import (
     BLUE,
     GREEN,
@@ -32,7 +32,9 @@ SIGN: dict[Side, int] = {"client": 1, "server": -1}
 
 TIMER_COLOURS = {"on": ORANGE, "keepalive": GREEN, "persist": PURPLE, "timewait": BLUE, "unknown": GREY}
 TIMER_NAMES = {"on": "retransmission (on)", "keepalive": "keepalive", "persist": "persist", "timewait": "timewait"}
-_PLURALS = {"SYN retry": "SYN retries", "SYN-ACK retry": "SYN-ACK retries"}
+DENSE = "#cfe6f5"
+_MOST_ARROWS, _MOST_RUNS = 250, 12
+_HICCUPS = ("retransmission", "tail loss probe", "zero window", "window probe")
 _BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 1, "alpha": 0.85}
 
 
@@ -40,6 +42,7 @@ class Lanes:
     def __init__(self, axes: Axes, timeline: Timeline, axis: TimeAxis) -> None:
         self._axes, self._timeline, self._axis = axes, timeline, axis
         self.timers_drawn: set[str] = set()
+        self.has_dense_traffic = self.has_hiccups = False
 
     def x(self, t: float) -> float:
         return self._axis.x(t - self._timeline.origin)
@@ -48,40 +51,44 @@ class Lanes:
         for y, style in ((WIRE, "-"), (0, ":"), (-WIRE, "-")):
             self._axes.axhline(y, color=GREY, linewidth=0.7, linestyle=style)
         # One of each sort for each hundredth of an inch is all that can be seen.
-        visible = {(round(self.x(each.t), 2), each.sender, each.fate, each.kind == "reset") for each in packets}
-        for (sender, fate, is_reset), group in groupby(
-            sorted(visible, key=lambda each: (each[1:], each[0])), lambda each: each[1:]
-        ):
-            sign, xs = SIGN[sender], [each[0] for each in group]
-            colour = VERMILION if fate == "dropped" else INK if is_reset or fate == "from the router" else BLUE
-            start, end = (
-                (0 if fate == "from the router" else sign * WIRE),
-                (0 if fate == "dropped" else -sign * (WIRE - 0.04)),
-            )
-            width = 1.2 if len(xs) < 60 else 0.5
-            self._axes.add_collection(
-                LineCollection([[(x, start), (x, end)] for x in xs], colors=colour, linewidths=width)
-            )
-            marker = "x" if fate == "dropped" else "v" if sign > 0 else "^"
-            self._axes.plot(xs, [end] * len(xs), marker, color=colour, markersize=6 if len(xs) < 60 else 3, mew=1.4)
+        visible: dict[tuple[Side, str, bool], set[float]] = {}
+        for each in packets:
+            visible.setdefault((each.sender, each.fate, each.kind == "reset"), set()).add(round(self.x(each.t), 2))
+        for (sender, fate, is_reset), xs in sorted(visible.items()):
+            self._draw_arrows(sorted(xs), SIGN[sender], fate, is_reset)
         for side in SIGN:
             self._label_packets([each for each in packets if each.sender == side], SIGN[side])
+
+    def _draw_arrows(self, xs: list[float], sign: int, fate: str, is_reset: bool) -> None:
+        colour = VERMILION if fate == "dropped" else INK if is_reset or fate == "from the router" else BLUE
+        start = 0 if fate == "from the router" else sign * WIRE
+        end = 0 if fate == "dropped" else -sign * (WIRE - 0.04)
+        if len(xs) > _MOST_ARROWS and colour == BLUE:  # A steady transfer is a band, against which the rest shows.
+            self._axes.add_collection(LineCollection([[(x, start), (x, 0)] for x in xs], colors=DENSE, linewidths=1.5))
+            self.has_dense_traffic = True
+            return
+        is_few = len(xs) < 60
+        lines = [[(x, start), (x, end)] for x in xs]
+        self._axes.add_collection(LineCollection(lines, colors=colour, linewidths=1.2 if is_few else 0.5, zorder=3))
+        marker = "x" if fate == "dropped" else "v" if sign > 0 else "^"
+        self._axes.plot(xs, [end] * len(xs), marker, color=colour, markersize=6 if is_few else 3, mew=1.4, zorder=3)
 
     def _label_packets(self, sent: list[Packet], sign: int) -> None:
         numbers, names = LabelRow(self._axes, sign * NUMBERS, 7.5), LabelRow(self._axes, sign * NAMES)
         gaps = LabelRow(self._axes, sign * WIRE * 0.55, 7.5)
-        notable = [each for each in sent if each.kind != "ACK"]
-        runs = [list(run) for _, run in groupby(notable, lambda each: each.kind)]
+        runs = [list(run) for _, run in groupby((each for each in sent if each.kind != "ACK"), lambda each: each.kind)]
+        is_busy = len(runs) > _MOST_RUNS
+        if is_busy:  # Single hiccups are too many to name, so each is a tick, and only real series get names.
+            hiccups = sorted({round(self.x(each.t), 2) for each in sent if each.kind in _HICCUPS})
+            self._axes.plot(hiccups, [sign * (WIRE - 0.08)] * len(hiccups), "|", color=INK, markersize=8, mew=0.6)
+            self.has_hiccups |= bool(hiccups)
+            runs = [
+                run for run in runs if run[-1].number > 1 or run[0].kind not in ("data", "window update", *_HICCUPS)
+            ]
         for run in sorted(runs, key=lambda run: (not run[0].number, run[0].kind != "reset", -len(run)))[:300]:
             first, last = run[0], run[-1]
-            name = (
-                first.extras.icmp
-                if first.extras and first.extras.icmp
-                else "RST"
-                if first.kind == "reset"
-                else first.kind
-            )
-            name = _PLURALS.get(name, f"{name}s") if first.number and len(run) > 1 else name
+            name = (first.extras and first.extras.icmp) or ("RST" if first.kind == "reset" else first.kind)
+            name = plural(len(run), name) if first.number and len(run) > 1 else name
             names.put((self.x(first.t) + self.x(last.t)) / 2, name)
             if first.number:
                 for packet in run[::-1][:: 1 + len(run) // 200]:

@@ -22,7 +22,10 @@ def plot_schedule(outlook: Outlook, path: Path) -> None:
         for row, prediction in enumerate(outlook.values()):
             end = axis.x(prediction.latest_s or axis.span_s)
             axes.plot([axis.x(0), end], [row, row], color=PALE, linewidth=7, solid_capstyle="butt", zorder=0)
-            xs = [axis.x(each.earliest_s) for each in prediction.packets if each.earliest_s <= axis.span_s]
+            times_s = [each.earliest_s for each in prediction.packets]
+            while not prediction.endings and 1 < len(times_s) < 500:  # It goes on at its last gap.
+                times_s.append(2 * times_s[-1] - times_s[-2])
+            xs = [axis.x(time_s) for time_s in times_s if time_s <= axis.span_s]
             axes.plot(xs, [row] * len(xs), "|", color=BLUE, markersize=10, mew=1.3)
             for ending in prediction.endings:
                 left = axis.x(ending.earliest_s)

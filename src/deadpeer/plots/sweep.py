@@ -12,9 +12,10 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from deadpeer.analysis.points import Grid, Point
 from deadpeer.model.errors import BadInput
+from deadpeer.model.settings import describe
+from deadpeer.model.text import plain
 from deadpeer.model.units import seconds
 from deadpeer.plots.canvas import GREY, INK, PALE, PLOT_WIDTH, SKY, VERMILION, Page, page_at, text_width
-from deadpeer.report.words import plain
 
 
 def chart_axes(axes: dict[str, list[str]]) -> list[str]:
@@ -34,7 +35,7 @@ def plot_sweep(grid: Grid, path: Path) -> None:
         page.skip(0.1)
         (_lines if len(names) == 1 else _heat_map)(page, grid, *names)
         machines = dict.fromkeys(point.machine for point in grid.points if point.machine)
-        page.write(" · ".join(filter(None, [*machines, grid.settings])), size=8.5, colour=GREY)
+        page.write(" · ".join(filter(None, [*machines, describe(grid.shared_settings())])), size=8.5, colour=GREY)
 
 
 def _positions(values: list[str]) -> list[float] | None:

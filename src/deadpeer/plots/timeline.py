@@ -15,7 +15,7 @@ from deadpeer.model.errors import BadInput
 from deadpeer.model.settings import describe
 from deadpeer.model.units import plural
 from deadpeer.plots.canvas import BLUE, GREEN, GREY, INK, PURPLE, SKY, VERMILION, LabelRow, Page, TimeAxis, page_at
-from deadpeer.plots.lanes import NAMES, SIGN, STATE_BAND, TIMER_BAND, TIMER_COLOURS, TIMER_NAMES, WIRE, Lanes
+from deadpeer.plots.lanes import DENSE, NAMES, SIGN, STATE_BAND, TIMER_BAND, TIMER_COLOURS, TIMER_NAMES, WIRE, Lanes
 from deadpeer.report.words import conclusion
 
 MOST_PANELS = 60
@@ -36,7 +36,7 @@ def plot_timelines(timelines: list[Timeline], path: Path) -> None:
         keys: dict[str, Any] = {}
         for timeline, axis in zip(timelines, axes, strict=True):
             keys |= {handle.get_label(): handle for handle in _panel(page, timeline, axis)}
-        page.legend(list(keys.values()), columns=5)
+        page.legend(list(keys.values()), columns=4)
 
 
 def _shown(timeline: Timeline) -> Connection | None:
@@ -52,14 +52,18 @@ def _packets(timeline: Timeline) -> list[Packet]:
 
 def _is_crowded(timeline: Timeline, span_s: float) -> bool:
     """Whether a backoff's first retries would run into each other near the left edge."""
-    times = [each.t - timeline.origin for each in _packets(timeline) if each.number][:12]
+    retries = [each for each in _packets(timeline) if each.number]
+    if max((each.number for each in retries), default=0) < 5:
+        return False
+    times = [each.t - timeline.origin for each in retries[:12]]
     return sum(later - earlier < span_s / 100 and later < span_s / 20 for earlier, later in pairwise(times)) >= 3
 
 
 def _panel(page: Page, timeline: Timeline, axis: TimeAxis) -> list[Any]:
     metadata, connection, packets = timeline.metadata, _shown(timeline), _packets(timeline)
     page.write(timeline.title, size=13, bold=True)
-    page.write(" ".join(conclusion(timeline)[: 2 if timeline.forecast else 1]))
+    for sentence in conclusion(timeline)[: 2 if timeline.forecast else 1]:
+        page.write(sentence)
     page.skip(0.05)
     lives = [timeline.subject] if timeline.subject else []
     lives += [life for life in timeline.lives if connection and life.connection is connection and life not in lives]
@@ -118,9 +122,10 @@ def _byte_curves(timeline: Timeline, connection: Connection | None) -> dict[str,
     sender = max(connection.flows.values(), key=lambda flow: flow.payload)
     sending, receiving = (timeline.life_of(connection, flow.side) for flow in (sender, sender.peer))
     send_q = [(sample.t, sample.state.send_q) for sample in sending.samples] if sending else []
-    if max((size for _, size in send_q), default=0) < 1500 and "zero window" not in sender.peer.tally:
-        return {}
     heard = [each for each in connection.packets or [] if each.sender != sender.side and each.fate != "dropped"]
+    if max((size for _, size in send_q), default=0) < 1500 and "zero window" not in sender.peer.tally:
+        acked = [(each.t, each.ack) for each in heard if each.ack] if sender.payload > 100_000 else []
+        return {f"acknowledged by the {sender.peer.side}": acked} if acked else {}
     samples = receiving.samples if receiving else []
     curves = {
         f"{sender.side} Send-Q": send_q + ([(sending.gone_at, 0)] if sending and sending.gone_at else []),
@@ -156,6 +161,9 @@ def _legend(timeline: Timeline, packets: list[Packet], lanes: Lanes) -> list[Any
         for fate, (colour, marker) in marks.items()
         if fate in fates
     ]
+    handles += [Patch(color=DENSE, label="steady traffic")] if lanes.has_dense_traffic else []
+    hiccup = Line2D([], [], color=INK, marker="|", linestyle="", label="retransmission or zero window")
+    handles += [hiccup] if lanes.has_hiccups else []
     handles += [Patch(color=_FAULT, label="fault in force")] if timeline.faults else []
     handles += [Patch(color=SKY, label="predicted end")] if _visible_window(timeline) else []
     return handles + [

@@ -7,8 +7,9 @@ import msgspec
 from deadpeer.analysis.fault_rows import FaultRow, SocketFate
 from deadpeer.analysis.verdict import Verdict
 from deadpeer.model.faults import FAULTS
+from deadpeer.model.text import plain
 from deadpeer.model.units import roughly, spell, window
-from deadpeer.report.words import TIMER_NAMES, plain
+from deadpeer.report.words import TIMER_NAMES
 
 _SLOW_S = 60
 

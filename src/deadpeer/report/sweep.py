@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from deadpeer.analysis.points import Grid, Point
+from deadpeer.model.text import plain
 from deadpeer.model.units import roughly, window
-from deadpeer.report.words import plain
 
 
 def measured(point: Point) -> str:

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 
 from deadpeer.analysis.timeline import Timeline
 from deadpeer.model.settings import describe
+from deadpeer.model.text import plain
 from deadpeer.model.units import plural
 from deadpeer.report.rows import Row, rows_of
-from deadpeer.report.words import conclusion, plain
+from deadpeer.report.words import conclusion
 
 Line = tuple[str, str]
 """The text, and what kind of line it is."""

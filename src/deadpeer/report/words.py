@@ -1,21 +1,10 @@
 """The closing sentences: what ended a socket, when, and with which errno."""
 
-import re
-
 from deadpeer.analysis.lives import Life
 from deadpeer.analysis.timeline import Timeline
 from deadpeer.model.units import plural, roughly, spell, window
 
-_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 TIMER_NAMES = {"on": "retransmission", "keepalive": "keepalive", "persist": "persist", "timewait": "TIME-WAIT"}
-
-
-def plain(text: str) -> str:
-    """Users' text with nothing left in it that a terminal would obey."""
-    if text.isprintable():
-        return text
-    text = _ESCAPES.sub("", text).expandtabs(4)
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
 
 def moment(t_s: float) -> str:

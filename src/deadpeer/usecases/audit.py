@@ -59,8 +59,8 @@ def audit(*, pid: int | None = None, port: int | None = None) -> Audit:
             continue
         options = inspector.options(holder, state.inode)
         outlook = options if isinstance(options, str) else outlook_for(options, first_rto_s(state))
-        owner = (holder.pid, name_of(holder.pid)) if holder else (None, None)
+        owner, process = (holder.pid, name_of(holder.pid)) if holder else (None, None)
         known = None if isinstance(options, str) else options
         why, usable = (outlook, None) if isinstance(outlook, str) else (None, outlook)
-        found.append(Exposure(local, peer, state, *owner, known, why, usable))
+        found.append(Exposure(local, peer, state, owner, process, known, why, usable))
     return Audit(found)

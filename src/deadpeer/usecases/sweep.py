@@ -15,7 +15,7 @@ from deadpeer.formats.profiles import load_profile
 from deadpeer.model.errors import BadInput, CannotRun, DeadpeerError, Unsupported
 from deadpeer.model.grid import PLACE_AXES, axes_of, points_of
 from deadpeer.model.recording import Recording
-from deadpeer.model.settings import SETTINGS, Arguments, Choices, choose, describe, switch
+from deadpeer.model.settings import SETTINGS, Arguments, Choices, choose, switch
 from deadpeer.model.sysctls import sysctl_name
 from deadpeer.netns.protocol import Script
 from deadpeer.report.sweep import sweep_csv, sweep_document
@@ -62,7 +62,7 @@ class SweepPlan:
     def __init__(
         self, script: Script, vary: Mapping[str, str | Iterable[object]], repeat: int, flags: Choices, place: Choices
     ) -> None:
-        self._script, self._flags, self.axes = script, flags, axes_of(vary, repeat)
+        self._script, self.axes = script, axes_of(vary, repeat)
         self._out: Path | None = None
         self._tasks = []
         for values, number in points_of(self.axes, repeat):
@@ -138,9 +138,7 @@ class SweepPlan:
         refusals = [job.error for job in pending if isinstance(job.error, BadInput | Unsupported)]
         if len(refusals) == len(self._tasks):
             raise refusals[0]
-        finished = Sweep(
-            self._script.name, describe(self._flags), self.axes, [task.point for task in self._tasks if task.point]
-        )
+        finished = Sweep(self._script.name, self.axes, [task.point for task in self._tasks if task.point])
         if self._out and self._out.exists():
             (self._out / _FINISHED).write_text(finished.as_csv(), encoding="utf-8")
         return finished
