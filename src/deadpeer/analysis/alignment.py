@@ -36,4 +36,6 @@ def align(
         cause = "has no time zone, and several would fit" if fitting else "and the capture do not overlap in time"
         raise BadInput(f"the ss log {cause}; {_REMEDY}")
     assumed = None if is_zone_known else "the ss log has no time zone; the only one that overlaps the capture is used"
+    if assumed is None and all(t % 1 == 0 for t in times):
+        assumed = "its times are whole seconds, so a sample may be shown up to a second early; `date -Ins` is exact"
     return [t + fitting[0] for t in times], assumed

@@ -13,6 +13,7 @@ _MAX_BYTES = 65536
 
 
 def _expiry(text: str) -> str:
+    text = text.strip().lower()
     if text not in get_args(Expiry):
         raise BadInput(f"{text!r} is not a mode; {suggest(text, get_args(Expiry))}")
     return text
@@ -53,6 +54,8 @@ def load_profile(name: str) -> Profile:
 
 
 def _profile(name: str, table: dict[str, Any]) -> Profile:
+    if not table:
+        raise BadInput('it sets nothing; add a line like idle_limit = "350s"')
     fields = {}
     for key, value in table.items():
         if key not in _KEYS:
