@@ -63,7 +63,8 @@ def _unanswered(flow: Flow, capture_end: float) -> Diagnosis | None:
         return None
     tries = attempts.count + attempts.kind.startswith("SYN")
     was_answered_by_reset = reset is not None and reset[1] != flow.side
-    if tries < 2 and (was_answered_by_reset or (not reset and capture_end - flow.last_at < _ANSWER_S)):
+    may_yet_be_answered = "reset" not in flow.tally and capture_end - flow.last_at < _ANSWER_S
+    if tries < 2 and (was_answered_by_reset or may_yet_be_answered):
         return None
     lasted_s = flow.last_at - (attempts.since or flow.connection.began)
     ending = f", then an RST from the {reset[1]}" if reset else ""
