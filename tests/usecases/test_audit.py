@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from support import cli, cli_json
+from support import as_nobody, cli, cli_json
 
 import deadpeer
 
@@ -147,3 +147,15 @@ def test_it_refuses_to_read_where_that_would_change_the_traffic_class(tcp_lab, a
         (seen,) = deadpeer.audit(pid=do.pid).sockets
         assert (seen.options, "net_cls" in seen.unknown_because) == (None, True)
         assert "class_id:0x100001" in tcp_lab.client.ss("--tos")
+
+
+def test_without_root_it_enters_a_container_of_ones_own(tcp_lab, as_root, tmp_path):
+    tmp_path.chmod(0o777)
+    holds = "import socket; l = socket.create_server(('127.0.0.1', 0)); s = socket.create_connection(l.getsockname())"
+    inside = f'ip link set lo up; exec {sys.executable} -c "{holds}; print(flush=True); input()"'
+    command = [*as_nobody(tmp_path), "/usr/bin/unshare", "-Urn", "sh", "-c", inside]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as container:
+        container.stdout.readline()
+        (seen,) = cli_json("audit", "--pid", container.pid, prefix=as_nobody(tmp_path))["sockets"]
+        container.communicate(b"\n")
+    assert (seen["pid"], seen["options"]) == (container.pid, {"keepalive": None, "user_timeout_s": None})

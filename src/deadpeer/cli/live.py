@@ -86,7 +86,7 @@ class Progress:
                 is_long = max([elapsed_s, idle_limit_s, *(t - metadata.began for t in ends_at)]) > 60
                 if is_long and not self._has_mentioned_warp:
                     self._has_mentioned_warp = True
-                    terminal.notice("This takes over a minute in real time. With --warp it takes seconds.")
+                    terminal.notice("This can take over a minute in real time. With --warp it takes seconds.")
         self._ends_at = max(ends_at, default=None)
 
     def _print(self, printer: TimelinePrinter, job: Job) -> bool:

@@ -31,7 +31,6 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         code = deadpeer.main(prog_name="deadpeer", standalone_mode=False)
-        sys.stdout.flush()
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         code = 2
@@ -44,10 +43,7 @@ def main() -> None:
     except (click.Abort, KeyboardInterrupt):
         code = 128 + signal.SIGINT
     except OSError as error:
-        if isinstance(error, BrokenPipeError):
-            code = 128 + signal.SIGPIPE
-        else:
-            complain(str(refused_by_system(error)))
-            code = CannotRun.exit_code
-        sys.stdout = None  # Or the interpreter would try the flush again.
+        complain(str(refused_by_system(error)))
+        code = CannotRun.exit_code
+        sys.stdout = None  # It may be what is full, and the interpreter would try the flush again.
     sys.exit(code)

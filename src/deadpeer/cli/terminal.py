@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -12,6 +13,7 @@ import msgspec
 
 from deadpeer.model.text import plain
 
+_LEAST_LAST_COLUMN = 30
 _STYLES: dict[str, dict[str, Any]] = {
     "heading": {"bold": True},
     "dropped": {"fg": "red"},
@@ -26,7 +28,15 @@ _STYLES: dict[str, dict[str, Any]] = {
 
 def show(text: str = "", kind: str = "") -> None:
     clear_status()
-    click.echo(click.style(text, **_STYLES[kind]) if kind in _STYLES and not os.environ.get("NO_COLOR") else text)
+    _write(click.style(text, **_STYLES[kind]) if kind in _STYLES and not os.environ.get("NO_COLOR") else text)
+
+
+def _write(output: str | bytes) -> None:
+    try:
+        click.echo(output)
+    except BrokenPipeError:  # click would make it exit code 1, which here means a missed budget.
+        sys.stdout = None  # Or the interpreter would try the flush again.
+        raise SystemExit(128 + signal.SIGPIPE) from None
 
 
 def paragraph(text: str, indent: str = "") -> None:
@@ -37,7 +47,7 @@ def paragraph(text: str, indent: str = "") -> None:
 
 def show_json(document: object) -> None:
     clear_status()
-    click.echo(msgspec.json.encode(document))
+    _write(msgspec.json.encode(document))
 
 
 def notice(text: str) -> None:
@@ -65,13 +75,25 @@ def clear_status() -> None:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    cells = [[plain(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) + 2 for column in zip(headers, *cells, strict=True)]
+    if (
+        sys.stdout.isatty()
+        and sum(widths[:-1]) + min(widths[-1], _LEAST_LAST_COLUMN) > shutil.get_terminal_size().columns
+    ):
+        for first, *rest in cells:  # Too narrow for columns.
+            show(first, "heading")
+            paragraph(
+                "  " + " · ".join(f"{name}: {cell}" for name, cell in zip(headers[1:], rest, strict=True) if cell), "  "
+            )
+        return
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
     grid = Table(*(Column(Text(plain(header)), overflow="fold") for header in headers), box=None, pad_edge=False)
-    for row in rows:
-        grid.add_row(*(Text(plain(cell)) for cell in row))
+    for row in cells:
+        grid.add_row(*map(Text, row))
     console = Console(width=None if sys.stdout.isatty() else 1000)
     with console.capture() as captured:
         console.print(grid)

@@ -1,5 +1,6 @@
 """The user's private cache. An entry is a folder that appears whole or not at all."""
 
+import errno
 import fcntl
 import os
 import shutil
@@ -56,6 +57,8 @@ def drafting(folder: Path, name: str) -> Iterator[Path]:
     try:
         yield draft
     except OSError as error:
+        if error.errno == errno.EMFILE:
+            raise
         raise CannotRun(
             f"cannot write to the cache {folder}: {error.strerror}; make room, or set XDG_CACHE_HOME"
         ) from None

@@ -10,6 +10,7 @@ import socket
 import sys
 import time
 from contextlib import suppress
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Literal
 
@@ -83,8 +84,12 @@ class _Guest:
 def _survey() -> None:
     """On the host: print the files that the guest will import."""
     files = set()
-    for module in list(sys.modules.values()):
-        files |= {getattr(module, name, None) for name in ("__file__", "__cached__")}
+    for name, module in list(sys.modules.items()):
+        files |= {getattr(module, "__file__", None), getattr(module, "__cached__", None)}
+        # A module may have put another in its own place, as collections.abc does.
+        folders = getattr(sys.modules.get(name.rpartition(".")[0]), "__path__", None)
+        if getattr(module, "__name__", name) != name and (spec := PathFinder.find_spec(name, folders)):
+            files |= {spec.origin, spec.cached}
     print(json.dumps(sorted(file for file in files if isinstance(file, str))))
 
 
