@@ -24,6 +24,8 @@ from deadpeer.model.events import (
 from deadpeer.model.packets import split_endpoint
 from deadpeer.model.recording import Metadata, Recording
 
+_SETTLE_S = 0.05
+
 
 @dataclass
 class FaultSpan:
@@ -108,9 +110,13 @@ class Timeline:
         in_force = [
             fault for fault in self.faults if fault.cuts_path and fault.began <= until < (fault.healed or until + 1)
         ]
-        sent = life.packets(sent=True)
-        is_forgotten = bool(self.metadata.profile.idle_limit_s and sent and sent[-1].fate == "dropped")
-        return forecast(life, self.metadata, path_is_broken=bool(in_force) or is_forgotten)
+        sent, heard = life.packets(sent=True), life.packets(sent=False)
+        is_dropping = bool(sent) and sent[-1].fate == "dropped"
+        # A fault that has let the socket's latest exchange through does not concern it.
+        is_cut = any(is_dropping or not heard or heard[-1].t < fault.began + _SETTLE_S for fault in in_force)
+        is_forgotten = is_dropping and bool(self.metadata.profile.idle_limit_s)
+        found = forecast(life, self.metadata, path_is_broken=is_cut or is_forgotten)
+        return None if found and found.window is None and life.cause == "reset" else found
 
     def life_of(self, connection: Connection | None, side: Side) -> Life | None:
         return next((life for life in self.lives if life.connection is connection and life.socket.side == side), None)

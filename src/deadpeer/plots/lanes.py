@@ -80,7 +80,9 @@ class Lanes:
         is_busy = len(runs) > _MOST_RUNS
         if is_busy:  # Single hiccups are too many to name, so each is a tick, and only real series get names.
             hiccups = sorted({round(self.x(each.t), 2) for each in sent if each.kind in _HICCUPS})
-            self._axes.plot(hiccups, [sign * (WIRE - 0.08)] * len(hiccups), "|", color=INK, markersize=8, mew=0.6)
+            self._axes.plot(
+                hiccups, [sign * (WIRE - 0.08)] * len(hiccups), "|", color=INK, markersize=8, mew=0.8, zorder=4
+            )
             self.has_hiccups |= bool(hiccups)
             runs = [
                 run for run in runs if run[-1].number > 1 or run[0].kind not in ("data", "window update", *_HICCUPS)
@@ -107,7 +109,7 @@ class Lanes:
         for state, group in groupby(spans, lambda span: span[0].state.state):
             run = list(group)
             left, right = self.x(run[0][0].t), self.x(run[-1][1])
-            colour = PALE if state == "ESTAB" else "#bfe0f5"
+            colour = PALE if state == "ESTAB" else "#c4c4c4"
             self._axes.fill_between([left, right], low, high, facecolor=colour, edgecolor="white", linewidth=1)
             if right - left > text_width(state) + 0.1:
                 self._axes.text((left + right) / 2, (low + high) / 2, state, size=8, ha="center", va="center")

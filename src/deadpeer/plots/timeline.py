@@ -10,11 +10,24 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from deadpeer.analysis.flows import Connection, Packet
-from deadpeer.analysis.timeline import Timeline
+from deadpeer.analysis.timeline import FaultSpan, Timeline
 from deadpeer.model.errors import BadInput
 from deadpeer.model.settings import describe
-from deadpeer.model.units import plural
-from deadpeer.plots.canvas import BLUE, GREEN, GREY, INK, PURPLE, SKY, VERMILION, LabelRow, Page, TimeAxis, page_at
+from deadpeer.model.units import plural, roughly
+from deadpeer.plots.canvas import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    PLOT_WIDTH,
+    PURPLE,
+    SKY,
+    VERMILION,
+    LabelRow,
+    Page,
+    TimeAxis,
+    page_at,
+)
 from deadpeer.plots.lanes import DENSE, NAMES, SIGN, STATE_BAND, TIMER_BAND, TIMER_COLOURS, TIMER_NAMES, WIRE, Lanes
 from deadpeer.report.words import conclusion
 
@@ -35,8 +48,21 @@ def plot_timelines(timelines: list[Timeline], path: Path) -> None:
     with page_at(path) as page:
         keys: dict[str, Any] = {}
         for timeline, axis in zip(timelines, axes, strict=True):
+            page.write(_title(timeline, timelines), size=13, bold=True)
             keys |= {handle.get_label(): handle for handle in _panel(page, timeline, axis)}
         page.legend(list(keys.values()), columns=4)
+
+
+def _title(timeline: Timeline, among: list[Timeline]) -> str:
+    """With whatever sets it apart from other runs of its script."""
+    own, twins = timeline.metadata, [each.metadata for each in among if each.title == timeline.title and each.metadata]
+    if own is None:
+        return timeline.title
+    kernel = f"Linux {own.kernel}" if any(each.kernel != own.kernel for each in twins) else ""
+    differing = {
+        name: text for name, text in own.choices.items() if any(each.choices.get(name) != text for each in twins)
+    }
+    return " · ".join(filter(None, [timeline.title, kernel, describe(differing)]))
 
 
 def _shown(timeline: Timeline) -> Connection | None:
@@ -61,7 +87,6 @@ def _is_crowded(timeline: Timeline, span_s: float) -> bool:
 
 def _panel(page: Page, timeline: Timeline, axis: TimeAxis) -> list[Any]:
     metadata, connection, packets = timeline.metadata, _shown(timeline), _packets(timeline)
-    page.write(timeline.title, size=13, bold=True)
     for sentence in conclusion(timeline)[: 2 if timeline.forecast else 1]:
         page.write(sentence)
     page.skip(0.05)
@@ -106,13 +131,25 @@ def _visible_window(timeline: Timeline) -> tuple[float, float] | None:
     return span if span and span[0] <= timeline.end else None
 
 
+def _faults(timeline: Timeline) -> list[FaultSpan]:
+    """Those that the script made, and the middlebox's, which follows from its idle limit."""
+    limit_s = timeline.metadata.profile.idle_limit_s if timeline.metadata else None
+    if not limit_s or timeline.faults:
+        return timeline.faults
+    times = [*(each.t for each in _packets(timeline)), timeline.end]
+    quiet_from = next((earlier for earlier, later in pairwise(times) if later - earlier > limit_s), None)
+    return [FaultSpan(f"forgotten after {roughly(limit_s)}", quiet_from + limit_s, True)] if quiet_from else []
+
+
 def _shade_faults(axes: Axes, timeline: Timeline, lanes: Lanes) -> None:
-    labels = LabelRow(axes, -0.2)
-    for fault in timeline.faults[:50]:
+    retries = [each.sender for each in _packets(timeline) if each.number]
+    labels = LabelRow(axes, 0.2 if retries.count("server") > retries.count("client") else -0.2)
+    for fault in _faults(timeline)[:50]:
         left, right = lanes.x(fault.began), lanes.x(fault.healed or timeline.end)
         axes.fill_between([left, right], -WIRE, WIRE, facecolor=_FAULT, linewidth=0, zorder=0)
         backing = {"facecolor": _FAULT, "edgecolor": "none", "pad": 1.5}
-        labels.put(left + 0.15, f"fault: {fault.description}", align="left", style="italic", bbox=backing)
+        x, align = (left + 0.15, "left") if left < 0.75 * PLOT_WIDTH else (left - 0.05, "right")
+        labels.put(x, f"fault: {fault.description}", align=align, style="italic", bbox=backing)
 
 
 def _byte_curves(timeline: Timeline, connection: Connection | None) -> dict[str, list[tuple[float, int]]]:
@@ -164,7 +201,7 @@ def _legend(timeline: Timeline, packets: list[Packet], lanes: Lanes) -> list[Any
     handles += [Patch(color=DENSE, label="steady traffic")] if lanes.has_dense_traffic else []
     hiccup = Line2D([], [], color=INK, marker="|", linestyle="", label="retransmission or zero window")
     handles += [hiccup] if lanes.has_hiccups else []
-    handles += [Patch(color=_FAULT, label="fault in force")] if timeline.faults else []
+    handles += [Patch(color=_FAULT, label="fault in force")] if _faults(timeline) else []
     handles += [Patch(color=SKY, label="predicted end")] if _visible_window(timeline) else []
     return handles + [
         Patch(color=TIMER_COLOURS[timer], label=f"time left on {TIMER_NAMES.get(timer, timer)}")

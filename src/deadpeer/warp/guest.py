@@ -88,7 +88,8 @@ def _survey() -> None:
         files |= {getattr(module, "__file__", None), getattr(module, "__cached__", None)}
         # A module may have put another in its own place, as collections.abc does.
         folders = getattr(sys.modules.get(name.rpartition(".")[0]), "__path__", None)
-        if getattr(module, "__name__", name) != name and (spec := PathFinder.find_spec(name, folders)):
+        own_name = getattr(getattr(module, "__spec__", None), "name", name)
+        if own_name != name and (spec := PathFinder.find_spec(name, folders)):
             files |= {spec.origin, spec.cached}
     print(json.dumps(sorted(file for file in files if isinstance(file, str))))
 

@@ -1,5 +1,6 @@
 """QEMU: its command line, its monitor, and a guest's worker as a channel."""
 
+import errno
 import json
 import os
 import socket
@@ -12,7 +13,7 @@ from typing import Any
 
 from deadpeer.linux import syscalls
 from deadpeer.linux.tools import find_tool
-from deadpeer.model.errors import CannotRun, DeadpeerError, RunFailed
+from deadpeer.model.errors import CannotRun, DeadpeerError, RunFailed, refused_by_system
 from deadpeer.model.events import Printed
 from deadpeer.model.units import roughly, seconds
 from deadpeer.netns import protocol
@@ -141,6 +142,8 @@ class GuestChannel(Channel):
         panic = next((index for index, line in enumerate(lines) if "Kernel panic" in line), None)
         if "Out of memory" in log or "deadlocked on memory" in log:
             what = f"ran out of its {self._memory_mb} MB of memory; give it more with --memory {2 * self._memory_mb}M"
+        elif "Too many open files" in log:
+            return refused_by_system(OSError(errno.EMFILE, "QEMU has too many open files"))
         elif panic is not None:
             what = "panicked; try another --kernel"
         shown = lines[-25:] if panic is None else lines[max(0, panic - 20) : panic + 5]
