@@ -62,7 +62,8 @@ def test_finished_points_survive_an_interruption(real):
         process.send_signal(signal.SIGKILL)
     (first,) = Path("recordings").rglob("user-timeout=100ms*/events.jsonl")
     before = first.read_bytes()
-    done = cli(*command, "--plot", "line.png")
+    done = cli(*command, "--plot", "line.png", "--within", "3s", code=1)
+    assert "At 1 of 2 points" in done.stderr
     assert "1 of 2 points are already measured" in done.stderr
     assert done.stdout.count("ETIMEDOUT") == 2
     assert [path.read_bytes() for path in Path("recordings").rglob("user-timeout=100ms*/events.jsonl")] == [before]

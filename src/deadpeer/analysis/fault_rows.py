@@ -50,6 +50,7 @@ class FaultRow:
     reconnected_after_s: float | None = None
     watched_s: float | None = None
     recording: str | None = None
+    warnings: tuple[str, ...] = ()
 
     def passes(self, budget_s: float) -> bool:
         if self.survived or self.fault == "lost-probe":
@@ -58,6 +59,10 @@ class FaultRow:
 
 
 def fault_row(fault: str, timeline: Timeline, recording: str | None) -> FaultRow:
+    return dataclasses.replace(_measured(fault, timeline), recording=recording, warnings=tuple(timeline.warnings))
+
+
+def _measured(fault: str, timeline: Timeline) -> FaultRow:
     notes: dict[str, Any] = {}
     for event in timeline.events:
         notes |= event.values if isinstance(event, Noted) else {}
@@ -68,16 +73,14 @@ def fault_row(fault: str, timeline: Timeline, recording: str | None) -> FaultRow
     if not notes.get("reached") or not struck:
         options = next((life.options for life in clients if life.options), None)
         program = dataclasses.replace(program, after_s=None)
-        return FaultRow(
-            fault, False, notes.get("why", "the run ended first"), options=options, program=program, recording=recording
-        )
+        return FaultRow(fault, False, notes.get("why", "the run ended first"), options=options, program=program)
     fates = [_fate(timeline, life, at, fault) for life in struck]
     worst, life = max(
         zip(fates, struck, strict=True), key=lambda pair: (not pair[0].ended, pair[0].never, pair[0].after_s or 0)
     )
     if fault == "lost-probe" and not notes.get("survived") and worst.by != "kernel":
         why = f"the {'program closed the connection' if worst.ended else 'limit came'} before the next probe"
-        return FaultRow(fault, False, why, options=life.options, program=program, recording=recording)
+        return FaultRow(fault, False, why, options=life.options, program=program)
     half = timeline.life_of(life.connection, "server") if life.connection else None
     later = [each for each in timeline.connections if each.began > at + (0.05 if fault == "connect" else 0)]
     answered = [each for each in later if each.flows["client"].acked >= 0]
@@ -93,7 +96,6 @@ def fault_row(fault: str, timeline: Timeline, recording: str | None) -> FaultRow
         retried_after_s=round(later[0].began - at, 3) if later else None,
         reconnected_after_s=round(answered[0].began - at, 3) if answered else None,
         watched_s=round(notes.get("watched_until", timeline.end) - at, 3),
-        recording=recording,
     )
 
 

@@ -17,6 +17,7 @@ class Point:
     predicted_never: bool = False
     machine: str | None = None
     waited_s: float | None = None
+    after_fault_s: float | None = None
     failure: str | None = None
     recording: str | None = None
     warnings: tuple[str, ...] = ()
@@ -34,6 +35,7 @@ class Point:
             predicted_never=timeline.forecast is not None and timeline.predicted_window is None,
             machine=timeline.metadata.machine(),
             waited_s=timeline.since_start(timeline.end),
+            after_fault_s=timeline.ended_after_fault_s,
             recording=recording,
             warnings=tuple(timeline.warnings),
             settings=timeline.metadata.choices,

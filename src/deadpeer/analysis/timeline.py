@@ -86,6 +86,13 @@ class Timeline:
     def outcome(self) -> Outcome:
         return self.outcome_of(self.subject)
 
+    @property
+    def ended_after_fault_s(self) -> float | None:
+        """What a budget applies to: from the first fault, or from the first packet if it came earlier or never."""
+        if self.subject is None or self.subject.gone_at is None:
+            return None
+        return round(self.subject.gone_at - max([self.origin, *(fault.began for fault in self.faults[:1])]), 6)
+
     def outcome_of(self, life: Life | None) -> Outcome:
         if life is None:
             return Outcome(ended=False, at_s=None, error=None)

@@ -73,9 +73,9 @@ def command(
         terminal.show()
         for sentence in verdict_sentences(checked):
             terminal.paragraph(sentence)
-    for job in plan.jobs.values():
-        for warning in job.recording.warnings if job.recording else ():
-            terminal.notice(f"{job.script.name}: {warning}")
+    for row in checked.rows:
+        for warning in row.warnings:
+            terminal.notice(f"{row.fault}: {warning}")
     terminal.notice(f"Recorded in {out}")
     if plot:
         checked.plot(plot)

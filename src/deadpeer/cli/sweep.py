@@ -7,6 +7,7 @@ import click
 
 from deadpeer.cli import flags, terminal
 from deadpeer.model.errors import BadInput
+from deadpeer.model.units import spell
 
 _EXAMPLES = """\b
 Examples:
@@ -22,6 +23,7 @@ Examples:
 @click.option("--repeat", default=1, metavar="N", help="Runs at each point.")
 @flags.settings()
 @flags.clock
+@flags.within
 @flags.out
 @click.option(
     "--csv", "csv_path", type=click.Path(path_type=Path), metavar="FILE", help="Write CSV; - is standard output."
@@ -35,6 +37,7 @@ def command(
     warp: bool,
     kernel: tuple[str, ...],
     memory: str | None,
+    within: float | None,
     out: Path | None,
     csv_path: Path | None,
     plot: Path | None,
@@ -83,7 +86,14 @@ def command(
         terminal.notice(f"Chart in {plot}")
     if failures := [point.failure for point in finished.points if point.failure]:
         terminal.notice(f"{len(failures)} of {len(finished.points)} points failed. The first:\n{failures[0]}")
-    return 1 if failures else 0
+    late = within is not None and sum(
+        each.after_fault_s is None or each.after_fault_s > within for each in finished.points
+    )
+    if late:
+        terminal.notice(
+            f"At {late} of {len(finished.points)} points, the socket did not end within {spell(within or 0)}."
+        )
+    return 1 if failures or late else 0
 
 
 def _axes(assignments: list[str]) -> dict[str, str]:

@@ -36,10 +36,6 @@ _ICMP_NAMES = {
 }
 
 
-def ip_packet(frame: Frame) -> bytes:
-    return frame[2][_LINK_HEADER[frame[1]] :]
-
-
 def segments(frames: Iterable[Frame]) -> Iterator[Segment]:
     """The TCP segments among the frames, and the ICMP errors about them."""
     plain = _PLAIN_IPV4_TCP.unpack_from

@@ -5,14 +5,14 @@ No `socket.socket` is made for it: wrapping another process's descriptor can mak
 
 import ctypes
 import errno
+import os
 import socket
 import struct
 from collections.abc import Iterable
 from typing import Any
 
 from deadpeer.linux import syscalls
-from deadpeer.linux.sysctl import lacks
-from deadpeer.model.errors import BadInput
+from deadpeer.model.errors import BadInput, lacks
 from deadpeer.model.options import KeepaliveTimers, Options
 
 _SOCKET, _TCP = socket.SOL_SOCKET, socket.IPPROTO_TCP
@@ -61,7 +61,7 @@ def set_options(descriptor: int, values: dict[str, Any]) -> None:
                 _set(descriptor, level, number, raw)
             except OSError as error:
                 if error.errno == errno.ENOPROTOOPT:
-                    raise lacks(name, "6.15") from None
+                    raise lacks(os.uname().release, name, "6.15") from None
                 raise BadInput(f"the kernel refuses {name}={raw}; give a larger value") from None
 
 

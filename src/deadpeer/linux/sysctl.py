@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from deadpeer.model.errors import BadInput, Unsupported, suggest
+from deadpeer.model.errors import BadInput, lacks, suggest
 from deadpeer.model.sysctls import ADDED_IN, short_name
 
 _CLOCK_MONOTONIC_COARSE = 6
@@ -34,7 +34,7 @@ def write_sysctl(name: str, value: object) -> None:
         descriptor = os.open(_path(name), os.O_WRONLY)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         if name in ADDED_IN:
-            raise lacks(short_name(name), ADDED_IN[name]) from None
+            raise lacks(os.uname().release, short_name(name), ADDED_IN[name]) from None
         folder, _, last = name.rpartition(".")
         known = [path.name for path in Path(_path(folder)).glob("*")]
         hint = suggest(last, known, "`sysctl -a -r ^net` lists the names")
@@ -49,12 +49,6 @@ def write_sysctl(name: str, value: object) -> None:
         raise BadInput(f"the kernel refuses {short_name(name)}={value}; give a value in range, like {now}") from None
     finally:
         os.close(descriptor)
-
-
-def lacks(feature: str, added_in: str) -> Unsupported:
-    return Unsupported(
-        f"Linux {os.uname().release} lacks {feature}, which {added_in} added; choose a newer one with --kernel"
-    )
 
 
 def kernel_hz() -> int:

@@ -34,6 +34,10 @@ class Unsupported(CannotRun):
     """The lab works, but this kernel or clock lacks something that one run needs."""
 
 
+def lacks(release: str, feature: str, added_in: str) -> Unsupported:
+    return Unsupported(f"Linux {release} lacks {feature}, which {added_in} added; choose a newer one with --kernel")
+
+
 def refused_by_system(error: OSError) -> CannotRun:
     remedies = {
         errno.EMFILE: "raise the limit with `ulimit -n 4096`",

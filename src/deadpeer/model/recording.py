@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from deadpeer.model.events import Event, Side, Stopped, Warned
+from deadpeer.model.events import Event, Side, Stopped
 from deadpeer.model.packets import Frame
 from deadpeer.model.profile import Profile
 from deadpeer.model.settings import Choices
@@ -38,10 +38,6 @@ class Recording(Struct):
     metadata: Metadata
     events: list[Event] = []
     frames: list[Frame] = []
-
-    @property
-    def warnings(self) -> list[str]:
-        return [event.text for event in self.events if isinstance(event, Warned)]
 
     @property
     def stop(self) -> Stopped | None:

@@ -42,6 +42,8 @@ DEFAULT_LIMIT_S = 3 * 3600
 _ENDINGS = {errno.ETIMEDOUT, errno.ECONNRESET, errno.ECONNREFUSED, errno.EPIPE, errno.EHOSTUNREACH, errno.ENETUNREACH}
 _ENDINGS.add(errno.EACCES)  # What IPv6 makes of "administratively prohibited".
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EAGAIN)
+_LONGEST_TICK_S = 600
+"""Any longer, and a guest that is merely slow would look stuck to the caller's watchdog."""
 _PACKAGE = str(Path(__file__).parent.parent)
 
 
@@ -237,7 +239,7 @@ class _Session:
     def _tick(self) -> None:
         now = self._journal.now()
         self._journal.emit(protocol.Tick(now))
-        self._bench.loop.at(now + max(5, (now - self._began) / 4), self._tick)
+        self._bench.loop.at(now + min(max(5, (now - self._began) / 4), _LONGEST_TICK_S), self._tick)
 
     def _on_stop(self) -> None:
         assert self._stop

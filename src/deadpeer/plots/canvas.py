@@ -23,7 +23,6 @@ from deadpeer.model.text import plain
 # Okabe and Ito's palette, which stays distinct in every common colour blindness. Shapes repeat what colours say.
 BLUE, SKY, GREEN, ORANGE, VERMILION, PURPLE = "#0072B2", "#56B4E9", "#009E73", "#E69F00", "#D55E00", "#CC79A7"
 INK, GREY, PALE = "#1a1a1a", "#666666", "#e4e4e4"
-SERIES = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, INK)
 
 WIDTH, LEFT, RIGHT = 11.0, 1.25, 0.4
 PLOT_WIDTH = WIDTH - LEFT - RIGHT

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from deadpeer.model.errors import BadInput, Unsupported
+from deadpeer.model.errors import BadInput, lacks
 from deadpeer.model.options import KeepaliveTimers, Options
 from deadpeer.model.sysctls import ADDED_IN, TIMER_DEFAULTS, short_name
 
@@ -44,16 +44,13 @@ class Kernel(Struct, frozen=True):
         if not 24 <= hz <= 10_000:
             raise BadInput(f"HZ={hz} is out of range; kernels use 100, 250, 300 or 1000")
         version = (int(numbers[1]), int(numbers[2]))
-        lacks = {
+        missing = {
             name
             for name, since in ADDED_IN.items()
             if name in TIMER_DEFAULTS
             and (name not in sysctls if sysctls else version < tuple(map(int, since.split("."))))
         }
-        return cls(release, hz, version, frozenset(lacks))
-
-    def lacking(self, feature: str, since: str) -> Unsupported:
-        return Unsupported(f"Linux {self.release} lacks {feature}, which {since} added; name a newer one with --kernel")
+        return cls(release, hz, version, frozenset(missing))
 
 
 def round_trip(delay_s: float | None) -> tuple[float, float]:
@@ -76,7 +73,7 @@ class Rules:
         self.hz = hz = kernel.hz
         self.sysctl = values = _numbers(sysctls, kernel)
         if (options.rto_max_s or options.rto_min_s) and "net.ipv4.tcp_rto_max_ms" in kernel.lacks:
-            raise kernel.lacking("TCP_RTO_MAX_MS" if options.rto_max_s else "TCP_RTO_MIN_US", "6.15")
+            raise lacks(kernel.release, "TCP_RTO_MAX_MS" if options.rto_max_s else "TCP_RTO_MIN_US", "6.15")
         self.user_timeout = self.ticks(options.user_timeout_s or 0)
         self.rto_max = self.ticks(options.rto_max_s or values["tcp_rto_max_ms"] / 1000)
         self.rto_min = self.ticks(options.rto_min_s or values["tcp_rto_min_us"] / 1e6)
@@ -120,7 +117,7 @@ def _numbers(sysctls: Mapping[str, str], kernel: Kernel) -> dict[str, int]:
     values = _DEFAULTS.copy()
     for full_name, text in sysctls.items():
         if full_name in kernel.lacks:
-            raise kernel.lacking(short_name(full_name), ADDED_IN[full_name])
+            raise lacks(kernel.release, short_name(full_name), ADDED_IN[full_name])
         if full_name in TIMER_DEFAULTS:
             name = full_name.removeprefix("net.ipv4.")
             low, high = _RANGES.get(name, (0, 255))

@@ -34,9 +34,8 @@ class Result:
 
     def ended_within(self, budget: Duration) -> bool:
         """Counted from the first fault, or from the first packet if the fault came earlier or never."""
-        timeline, at_s = self.timeline, self.outcome.at_s
-        fault_at_s = max(0, timeline.since_start(timeline.faults[0].began)) if timeline.faults else 0
-        return at_s is not None and at_s - fault_at_s <= seconds(budget)
+        after_s = self.timeline.ended_after_fault_s
+        return after_s is not None and after_s <= seconds(budget)
 
     def diagnoses(self) -> list[tuple[Connection, Diagnosis]]:
         """Worst first."""
