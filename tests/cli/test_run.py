@@ -93,6 +93,7 @@ def test_a_scripts_exception_shows_its_own_traceback():
     ("text", "code", "expected"),
     [
         ("def f(:", 1, "SyntaxError"),
+        ("import deadpeer\n@deadpeer.experiment\nasync def f(lab): pass", 2, "asyncio.run()"),
         ("x = 1", 2, "0 functions marked @experiment"),
         ("import os; os._exit(7)", 1, "exited with 7"),
     ],

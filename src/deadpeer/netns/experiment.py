@@ -1,5 +1,6 @@
 """The `@experiment` decorator, and loading a script's file."""
 
+import inspect
 import linecache
 import sys
 import types
@@ -53,6 +54,10 @@ def experiment(
     choices = choose(defaults)
 
     def decorate(function: Function) -> Experiment:
+        if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+            raise BadInput(
+                f"{function.__name__} would never run; make it a plain function, which may call asyncio.run()"
+            )
         return Experiment(function, choices, subject, warp_only)
 
     return decorate if function is None else decorate(function)

@@ -106,7 +106,7 @@ def plot_comparison(verdicts: dict[str, Verdict], path: Path) -> None:
         )
         machine = next(iter(verdicts.values())).machine
         page.write(
-            f"* closed by the program. Never: no timer runs, and it did not give up in 20 min. {machine}",
+            f"* closed by the program. Never: no timer will end it, and it held on for 20 min. {machine}",
             size=8.5,
             colour=GREY,
         )

@@ -92,7 +92,7 @@ class CheckPlan:
         ]
         metadata = next(iter(results.values())).recording.metadata
         return Check(
-            shlex.join(self._client),
+            shlex.join(self._client).replace("\n", r"\n"),
             metadata.machine(),
             rows,
             self._budget_s,
