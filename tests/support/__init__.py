@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -20,6 +21,10 @@ from deadpeer.usecases.runner import Job, run_jobs
 ROOT = Path(__file__).parents[2]
 KERNELS = ["6.1", "6.12"]
 DEADPEER = [sys.executable, "-m", "deadpeer"]
+
+
+# A shell starts background jobs with SIGINT ignored, and children inherit that. A handler they do not inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def unavailable(reason):
