@@ -79,6 +79,15 @@ def test_one_failed_point_loses_nothing_and_its_text_stays_text(real):
         deadpeer.sweep(script, {"delay": ["0s", "1ms"]}, out="out")
 
 
+def test_points_of_an_edited_profile_are_not_taken_over(real):
+    script, vary = write_script("pass"), {"network": ["direct", "mine.toml"]}
+    Path("mine.toml").write_text('delay = "1ms"')
+    deadpeer.sweep(script, vary, out="out")
+    Path("mine.toml").write_text('delay = "2ms"')
+    with pytest.raises(deadpeer.BadInput, match="or a network"):
+        deadpeer.sweep(script, vary, out="out")
+
+
 def sweep_on(executor):
     swept = deadpeer.sweep("busy", {"user_timeout": "1s,2s"}, repeat=2, executor=executor, out="out")
     assert [each.outcome.error for each in swept.points] == ["ETIMEDOUT"] * 4

@@ -83,12 +83,7 @@ class SweepPlan:
         profiles = [
             load_profile(name) for name in sorted({each.job.flags.get("network", "direct") for each in self._tasks})
         ]
-        shared = (
-            script.source,
-            sorted(flags.items()),
-            sorted(place.items()),
-            profiles if "network" not in self.axes else "",
-        )
+        shared = (script.source, sorted(flags.items()), sorted(place.items()), profiles)
         self._identity = hashlib.sha256(repr((shared, list(self.axes))).encode()).hexdigest()
 
     @property
@@ -106,7 +101,9 @@ class SweepPlan:
         check_writable(out)
         marker = out / _IDENTITY
         if (marker.exists() and marker.read_text() != self._identity) or (out / METADATA).exists():
-            raise BadInput(f"{out} holds another sweep or run, or this script has changed; choose another --out")
+            raise BadInput(
+                f"{out} holds another sweep or run, or this script has changed, or a network; choose another --out"
+            )
         self._out = out
         for task in self._tasks:
             name = unique([",".join(f"{axis}={text}" for axis, text in task.values.items())])[0]
