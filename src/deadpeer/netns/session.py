@@ -34,7 +34,7 @@ from deadpeer.netns.link import shape_link
 from deadpeer.netns.middlebox import install_middlebox
 from deadpeer.netns.output import Output
 from deadpeer.netns.sockets import LabSocket
-from deadpeer.netns.topology import LEGS, PINNED_SYSCTLS, Topology
+from deadpeer.netns.topology import LEGS, PINNED_SYSCTLS, Topology, has_ipv6
 
 DEFAULT_LIMIT_S = 3 * 3600
 """Long enough for keepalive at its defaults."""
@@ -184,7 +184,7 @@ class _Session:
 
     def _configure(self) -> Profile:
         bench, settings = self._bench, self._bench.settings
-        if settings.ipv6 and not bench.topology.has_ipv6:
+        if settings.ipv6 and not has_ipv6():
             raise Unsupported("this kernel has IPv6 turned off; leave out --ipv6, or add --warp")
         for namespace in bench.topology.hosts.values():
             with namespace.inside():

@@ -1,20 +1,19 @@
 """client - router - server, on veth pairs and documentation addresses, with no route anywhere else."""
 
-import os
+import errno
+import functools
 import time
 from pathlib import Path
 from socket import AF_INET, AF_INET6, if_nametoindex
 from typing import Any, NamedTuple
 
-from pyroute2 import IPRoute
-from pyroute2.netlink.exceptions import NetlinkError
-
 from deadpeer.linux.namespaces import NetworkNamespace
+from deadpeer.linux.rtnetlink import RouteSocket, compiled
 from deadpeer.linux.sysctl import write_sysctl
 from deadpeer.model.errors import CannotRun
 from deadpeer.model.events import Side
 
-_LOOPBACK = 1
+_LOOPBACK, _FIRST_FREE_INDEX = 1, 2
 _PERMANENT, _NO_DAD = 0x80, 0x02
 _HOST_MAC = 1
 
@@ -60,73 +59,113 @@ def _mac(number: int) -> str:
     return f"02:00:00:00:00:{number:02x}"
 
 
+@functools.cache
+def has_ipv6() -> bool:
+    return Path("/proc/sys/net/ipv6").exists()
+
+
+def _families() -> tuple[int, ...]:
+    return (AF_INET, AF_INET6) if has_ipv6() else (AF_INET,)
+
+
 class Topology:
-    """Builds the three namespaces, and leaves the calling thread in the client's."""
+    """Builds the three namespaces, and leaves the calling thread in the client's. For a lab's first thread only."""
 
     def __init__(self) -> None:
-        self.has_ipv6 = Path("/proc/sys/net/ipv6").exists()
-        self.hosts = {side: self._namespace() for side in LEGS}
-        self.router = self._namespace()
+        self.hosts = {side: _namespace() for side in LEGS}
+        self.router = _namespace()
         write_sysctl("net.ipv4.ip_forward", 1)
-        if self.has_ipv6:
+        if has_ipv6():
             write_sysctl("net.ipv6.conf.all.forwarding", 1)
-        try:
-            with IPRoute(groups=0) as router:
-                for side in LEGS:
-                    self._build_leg(router, side)
-                # A packet sent before the kernel has noticed the carrier is lost without a trace.
-                for leg in LEGS.values():
-                    while router.link("get", index=leg.router_index)[0].get("operstate") != "UP":
-                        time.sleep(0.001)
-        except NetlinkError as error:
-            reason = os.strerror(error.code)
-            raise CannotRun(f"cannot build the lab's links ({reason}); run `sudo modprobe veth`") from None
+        with RouteSocket() as router:
+            for side, namespace in self.hosts.items():
+                with namespace.inside(), RouteSocket() as host:
+                    _plug_in(side, router, host)
+            # A packet sent before the kernel has noticed the carrier is lost without a trace.
+            while any(link.get("operstate") != "UP" for link in router.ask(_router_links())):
+                time.sleep(0.001)
         self.hosts["client"].enter()
 
     def set_mtu_towards(self, side: Side, mtu: int) -> None:
         """Narrow the router's way out to one side, and nothing else."""
-        with self.router.inside(), IPRoute(groups=0) as router:
-            for family, network in zip(self._families(), LEGS[side].networks, strict=False):
+
+        def write(router: Any) -> None:
+            for family, network in zip(_families(), LEGS[side].networks, strict=False):
                 metrics = {"mtu": mtu, "lock": 1 << 2}
                 # IPv4 replaces the connected route. IPv6 needs one that is preferred to it.
                 index, priority = LEGS[side].router_index, int(family == AF_INET6)
                 router.route("replace", dst=network, oif=index, family=family, priority=priority, metrics=metrics)
 
-    def _families(self) -> tuple[int, ...]:
-        return (AF_INET, AF_INET6) if self.has_ipv6 else (AF_INET,)
+        with self.router.inside(), RouteSocket() as router:
+            router.ask(compiled(write))
 
-    def _namespace(self) -> NetworkNamespace:
-        namespace = NetworkNamespace.create()
-        for name, value in PINNED_SYSCTLS.items():
-            write_sysctl(name, value)
-        for name, number in _QUIET_IPV6.items() if self.has_ipv6 else ():
-            write_sysctl(f"net.ipv6.conf.default.{name}", number)
-        return namespace
 
-    def _build_leg(self, router: Any, side: Side) -> None:
-        leg = LEGS[side]
-        host_end = {
-            "ifname": "eth0",
-            "address": _mac(_HOST_MAC),
-            "net_ns_fd": self.hosts[side].descriptor,
-            "gso_max_segs": 1,  # Packets as a wire would carry them.
-        }
-        index = leg.router_index
+def compile_ahead() -> None:
+    """Before the first fork, so that every lab inherits the requests."""
+    _router_links()
+    for side in LEGS:
+        _router_end(side)
+        _host_end(side, _FIRST_FREE_INDEX)
+
+
+def _namespace() -> NetworkNamespace:
+    namespace = NetworkNamespace.create()
+    for name, value in PINNED_SYSCTLS.items():
+        write_sysctl(name, value)
+    for name, number in _QUIET_IPV6.items() if has_ipv6() else ():
+        write_sysctl(f"net.ipv6.conf.default.{name}", number)
+    return namespace
+
+
+def _plug_in(side: Side, router: RouteSocket, host: RouteSocket) -> None:
+    try:
+        router.ask(_router_end(side))
+        host.ask(_host_end(side, if_nametoindex("eth0")))
+    except OSError as error:
+        if error.errno == errno.EMFILE:
+            raise
+        raise CannotRun(f"cannot build the lab's links ({error.strerror}); run `sudo modprobe veth`") from None
+
+
+@functools.cache
+def _router_end(side: Side) -> bytes:
+    leg, index = LEGS[side], LEGS[side].router_index
+    host_end = {
+        "ifname": "eth0",
+        "address": _mac(_HOST_MAC),
+        "net_ns_pid": 1,  # The lab itself, which is in the host's namespace when it sends this.
+        "gso_max_segs": 1,  # Packets as a wire would carry them.
+    }
+
+    def write(router: Any) -> None:
         router.link("add", ifname=side, kind="veth", index=index, address=_mac(index), state="up", peer=host_end)
-        with self.hosts[side].inside(), IPRoute(groups=0) as host:
-            host_index = if_nametoindex("eth0")
-            host.link("set", index=_LOOPBACK, state="up")
-            host.link("set", index=host_index, state="up")
-            self._address(host, host_index, leg.addresses, leg.gateways, index)
-            for family, network, gateway in zip(
-                self._families(), LEGS[other(side)].networks, leg.gateways, strict=False
-            ):
-                host.route("add", dst=network, gateway=gateway, family=family)
-        self._address(router, index, leg.gateways, leg.addresses, _HOST_MAC)
+        _address(router, index, leg.gateways, leg.addresses, _HOST_MAC)
 
-    def _address(self, netlink: Any, index: int, own: tuple[str, str], peers: tuple[str, str], peer_mac: int) -> None:
-        for family, address, peer in zip(self._families(), own, peers, strict=False):
-            prefix = 24 if family == AF_INET else 64
-            netlink.addr("add", index=index, address=address, prefixlen=prefix, family=family, flags=_NO_DAD)
-            # Permanent neighbours: an ARP failure would turn ETIMEDOUT into EHOSTUNREACH.
-            netlink.neigh("add", ifindex=index, dst=peer, lladdr=_mac(peer_mac), state=_PERMANENT, family=family)
+    return compiled(write)
+
+
+@functools.cache
+def _host_end(side: Side, index: int) -> bytes:
+    leg = LEGS[side]
+
+    def write(host: Any) -> None:
+        host.link("set", index=_LOOPBACK, state="up")
+        host.link("set", index=index, state="up")
+        _address(host, index, leg.addresses, leg.gateways, leg.router_index)
+        for family, network, gateway in zip(_families(), LEGS[other(side)].networks, leg.gateways, strict=False):
+            host.route("add", dst=network, gateway=gateway, family=family)
+
+    return compiled(write)
+
+
+@functools.cache
+def _router_links() -> bytes:
+    return compiled(lambda router: [router.link("get", index=leg.router_index) for leg in LEGS.values()])
+
+
+def _address(netlink: Any, index: int, own: tuple[str, str], peers: tuple[str, str], peer_mac: int) -> None:
+    for family, address, peer in zip(_families(), own, peers, strict=False):
+        prefix = 24 if family == AF_INET else 64
+        netlink.addr("add", index=index, address=address, prefixlen=prefix, family=family, flags=_NO_DAD)
+        # Permanent neighbours: an ARP failure would turn ETIMEDOUT into EHOSTUNREACH.
+        netlink.neigh("add", ifindex=index, dst=peer, lladdr=_mac(peer_mac), state=_PERMANENT, family=family)

@@ -20,6 +20,7 @@ from deadpeer.linux.tools import LAB_TOOLS, find_tool
 from deadpeer.model.errors import DeadpeerError
 from deadpeer.netns import protocol
 from deadpeer.netns.session import Machine, breakdown, run_lab
+from deadpeer.netns.topology import compile_ahead
 
 
 @dataclass
@@ -42,6 +43,7 @@ class Worker:
         for stream in (sys.stdout, sys.stderr):
             assert isinstance(stream, io.TextIOWrapper)
             stream.reconfigure(encoding="utf-8", errors="replace", line_buffering=True)
+        compile_ahead()
         gc.freeze()  # Or each lab's first collection would copy every page that it shares with us.
         orders = protocol.Deframer()
         self._epoll.register(self._stream, select.EPOLLIN)
