@@ -36,15 +36,16 @@ Row = tuple[str, str, SocketState]
 """Local endpoint, peer, state."""
 
 
-def _netlink(flags: int = 0) -> socket.socket:
+def _netlink() -> socket.socket:
     netlink = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG)
-    netlink.setblocking(not flags)
+    netlink.setblocking(True)  # Whatever default timeout a script has set.
     return netlink
 
 
 def destruction_feed() -> socket.socket:
     """Becomes readable whenever a full TCP socket of this namespace is freed."""
-    feed = _netlink(socket.SOCK_NONBLOCK)
+    feed = _netlink()
+    feed.setblocking(False)
     feed.bind((0, _DESTROYED_TCP_GROUPS))
     return feed
 

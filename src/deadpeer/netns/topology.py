@@ -40,12 +40,14 @@ LEGS: dict[Side, Leg] = {
     ),
 }
 
-# A new namespace copies these from the host. Reno is the one congestion control that every namespace may choose.
+# Left alone, these would vary with the machine. Reno is the one congestion control that every namespace may choose.
 PINNED_SYSCTLS = {
     "net.ipv4.tcp_congestion_control": "reno",
     "net.ipv4.tcp_rmem": "4096 131072 6291456",
     "net.ipv4.tcp_wmem": "4096 16384 4194304",
     "net.ipv4.tcp_no_metrics_save": "1",
+    "net.ipv4.tcp_max_tw_buckets": "131072",
+    "net.ipv4.tcp_max_syn_backlog": "2048",
 }
 # No duplicate address detection, link-local address or solicitation: no delay, and no stray packets.
 _QUIET_IPV6 = {"disable_ipv6": 0, "accept_dad": 0, "addr_gen_mode": 1, "router_solicitations": 0}

@@ -31,6 +31,8 @@ class Tracked:
     state: SocketState
     seen_at: float
     changed_at: float
+    """In more than its keepalive deadline, which every answered probe moves."""
+    recorded_at: float = 0
     deadline: float | None = None
     options: Options | None = None
     gone_at: float | None = None
@@ -92,16 +94,17 @@ class Tracker:
     def _update(self, identity: SocketId, state: SocketState, now: float) -> None:
         tracked = self._live.get(identity)
         deadline = None if state.expires_s is None else now + state.expires_s
+        is_alike = tracked is not None and _essence(state) == _essence(tracked.state)
         if tracked is None:
             tracked = self.sockets[identity] = self._live[identity] = Tracked(state, now, now)
             if self.subject is None and identity.side == self.subject_side and identity not in self.bystanders:
                 self.choose_subject(identity)
-        elif _essence(state) == _essence(tracked.state) and (
-            not state.expires_s or abs((deadline or 0) - (tracked.deadline or 0)) < 0.02
-        ):
+        elif is_alike and (not state.expires_s or abs((deadline or 0) - (tracked.deadline or 0)) < 0.02):
             tracked.state = state
             return
-        tracked.state, tracked.changed_at, tracked.deadline = state, now, deadline
+        if not is_alike or state.timer != "keepalive":
+            tracked.changed_at = now
+        tracked.state, tracked.recorded_at, tracked.deadline = state, now, deadline
         self._journal.emit(Sampled(now, identity, state))
 
     def _inspect_owners(self, since: float) -> None:
@@ -115,7 +118,7 @@ class Tracker:
             if identity in self.own:
                 with suppress(OSError):  # Another thread has just closed it.
                     self._inspect(identity, tracked, self.own[identity].fileno())
-            elif tracked.holder and (not tracked.adopted or tracked.changed_at > since - 20 * _SETTLE_S):
+            elif tracked.holder and (not tracked.adopted or tracked.recorded_at > since - 20 * _SETTLE_S):
                 self._inspect_borrowed(identity, tracked, tracked.holder)
 
     def _inspect_borrowed(self, identity: SocketId, tracked: Tracked, holder: processes.Holder) -> None:

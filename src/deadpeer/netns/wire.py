@@ -11,7 +11,7 @@ from deadpeer.netns.loop import Loop
 from deadpeer.netns.protocol import Captured
 
 MAX_SIGHTINGS = 400_000
-_QUIET_S = 8
+_QUIET_S = 2.5
 
 
 class Wire:

@@ -133,6 +133,7 @@ def _boot(identity: str, modules: str) -> None:
         for name, value in _QUIET.items():
             with suppress(DeadpeerError):
                 write_sysctl(name, value)
+        write_sysctl("net.ipv4.tcp_max_orphans", 65536)  # Its default follows the size of TCP's hash table.
         start_guard()
         for tool in LAB_TOOLS:
             find_tool(tool)

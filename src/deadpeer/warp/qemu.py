@@ -29,7 +29,8 @@ _MACHINES = {
 _KERNEL_ARGUMENTS = (
     "quiet reboot=t panic=-1 oops=panic mitigations=off nowatchdog cryptomgr.notests tsc=reliable no_timer_check "
     "tsc_early_khz=1000000 psi=0 cgroup_disable=memory transparent_hugepage=never audit=0 "
-    "init_on_alloc=0 nokaslr norandmaps random.trust_cpu=on"
+    "init_on_alloc=0 nokaslr norandmaps random.trust_cpu=on "
+    "thash_entries=256"  # Every look at the sockets walks this whole table.
 )
 
 
