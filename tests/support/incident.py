@@ -58,6 +58,9 @@ while lab.state(probed):
         for name, flags in SS_FORMS.items(): subprocess.run(["ss", *flags], stdout=open(name + ".ss", "wb"))
     lab.sleep(0.25)
 lab.sleep(0.3)
+for tcpdump in tcpdumps:  # Or it might see the RSTs with which the lab ends.
+    while ") S " not in open(f"/proc/{tcpdump.pid}/stat").read(): lab.sleep(0.01)
+    tcpdump.terminate(); tcpdump.wait()
 """
 
 
