@@ -11,9 +11,10 @@ from typing import NamedTuple
 import deadpeer
 from deadpeer.model.settings import choose
 from deadpeer.usecases.catalogue import find_script
+from deadpeer.usecases.job import Job
 from deadpeer.usecases.places import places
 from deadpeer.usecases.result import Result
-from deadpeer.usecases.runner import Job, run_jobs
+from deadpeer.usecases.runner import run_jobs
 
 SCRIPTS = {
     "connect": "syn-sent",

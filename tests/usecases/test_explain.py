@@ -25,6 +25,7 @@ import deadpeer
 from deadpeer.formats.headers import segments
 from deadpeer.formats.pcap import read_frames
 from deadpeer.model.packets import ends
+from deadpeer.report.diagnosis import finding_sentences
 
 
 @pytest.fixture(scope="module", params=["IPv4", "IPv6"])
@@ -316,7 +317,7 @@ def explained_or_refused(path):
         assert "\n" not in str(error)
         return 0
     json.dumps(found.as_json(), allow_nan=False)
-    return len(found.chosen.sentences())
+    return len(finding_sentences(found.chosen))
 
 
 def test_fuzzed_files_are_explained_or_refused(incident):

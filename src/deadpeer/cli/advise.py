@@ -79,7 +79,7 @@ def command(
 
 
 def _prove(advice: Any, choices: dict[str, str], warp: bool, kernel: str | None, out: Path | None) -> list[Any]:
-    from deadpeer.cli.live import Progress
+    from deadpeer.cli.progress import Progress
     from deadpeer.usecases.places import places
     from deadpeer.usecases.verify import trials_for, verify
 

@@ -47,7 +47,7 @@ def command(
     **settings: Any,
 ) -> int:
     """Put an unmodified program through every kind of dead peer. Option flags try a fix on its sockets."""
-    from deadpeer.cli.live import Progress
+    from deadpeer.cli.progress import Progress
     from deadpeer.report.check import gate_word, row_details, row_headline, verdict_sentences
     from deadpeer.usecases.check import CheckPlan
     from deadpeer.usecases.places import places

@@ -52,7 +52,7 @@ def command(paths: tuple[Path, ...], plot: Path | None, as_json: bool, full: boo
 
 
 def _recordings(paths: tuple[Path, ...], plot: Path | None, as_json: bool, full: bool) -> None:
-    from deadpeer.cli.live import TimelinePrinter
+    from deadpeer.cli.printer import TimelinePrinter
     from deadpeer.formats.folder import recordings_in
     from deadpeer.report.diagnosis import REMEDIES
     from deadpeer.usecases import result
@@ -74,7 +74,9 @@ def _recordings(paths: tuple[Path, ...], plot: Path | None, as_json: bool, full:
 def _evidence(path: Path, plot: Path | None, as_json: bool, full: bool, evidence: dict[str, Any]) -> None:
     from collections import Counter
 
+    from deadpeer.cli.printer import TimelinePrinter
     from deadpeer.model.units import plural
+    from deadpeer.report.diagnosis import CANNOT_SHOW, finding_sentences
     from deadpeer.usecases.explain import explain
 
     if plot and not evidence["connection"]:
@@ -103,16 +105,10 @@ def _evidence(path: Path, plot: Path | None, as_json: bool, full: bool, evidence
         if len(listed) < len(found.findings):
             terminal.show(f"... and {len(found.findings) - len(listed):,} more; --full lists all.", "fold")
         if found.chosen and found.timeline:
-            _detail(found.chosen.sentences(), found.timeline, full)
+            closing = [*finding_sentences(found.chosen), *([CANNOT_SHOW] if found.timeline.packets else [])]
+            terminal.show()
+            TimelinePrinter(fold=not full).finish(found.timeline, closing)
         else:
             terminal.notice("For one connection's timeline, add --connection 1.")
     if plot:
         found.plot(plot)
-
-
-def _detail(sentences: list[str], timeline: Any, full: bool) -> None:
-    from deadpeer.cli.live import TimelinePrinter
-    from deadpeer.report.diagnosis import CANNOT_SHOW
-
-    terminal.show()
-    TimelinePrinter(fold=not full).finish(timeline, closing=[*sentences, *([CANNOT_SHOW] if timeline.packets else [])])

@@ -44,7 +44,8 @@ def command(
     """Run catalogue scripts or your own .py files, side by side, and print their timelines."""
     from importlib import import_module
 
-    from deadpeer.cli.live import Progress, TimelinePrinter
+    from deadpeer.cli.printer import TimelinePrinter
+    from deadpeer.cli.progress import Progress
     from deadpeer.usecases import catalogue, result
     from deadpeer.usecases.places import places
     from deadpeer.usecases.run import default_folder, plan

@@ -45,7 +45,7 @@ def command(
     **settings: Any,
 ) -> int:
     """Run a script once for each value, or each point of a grid. Run it again to resume."""
-    from deadpeer.cli.live import Progress
+    from deadpeer.cli.progress import Progress
     from deadpeer.formats.outputs import check_file_path
     from deadpeer.report.sweep import sweep_table
     from deadpeer.usecases.catalogue import find_script

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from deadpeer.model.errors import BadInput
+from deadpeer.model.packets import ahead
 
 Clock = Literal["epoch", "local", "time of day", "relative", "none"]
 """What times count from. `local` has a date and no zone. With `none` they are made up, and keep only the order."""
@@ -56,9 +57,7 @@ class TextClock:
                 self._now += _MADE_UP_GAP_S
             elif sender and ticks is not None and self.is_rebuilt:
                 at, first = self._anchors.setdefault(sender, (self._now, ticks))
-                self._now = max(
-                    self._now + 1e-6, at + (ticks - first) % 2**32 / 1000 if (ticks - first) % 2**32 < 2**31 else 0
-                )
+                self._now = max(self._now + 1e-6, at + ahead(ticks, first) / 1000)
         elif stamp["epoch"]:
             self._now = float(stamp["epoch"])
         elif stamp["date"]:
@@ -87,7 +86,7 @@ def _are_gaps(start: list[Glimpse]) -> bool:
         ]
         if len(own) >= 3:
             (first, first_ticks), (last, last_ticks) = own[0], own[-1]
-            passed_s = (last_ticks - first_ticks) % 2**32 / 1000
+            passed_s = ahead(last_ticks, first_ticks) / 1000
             return abs(sum(times[first + 1 : last + 1]) - passed_s) < abs(times[last] - times[first] - passed_s)
     if times[0] == 0 and len(times) < 40:
         raise BadInput("the times could be gaps (-ttt) or totals (-ttttt); say which with --time-style ttt or ttttt")

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from deadpeer.formats.pasted import address_of, is_furniture
 from deadpeer.formats.source import Source
 from deadpeer.formats.tcpdump_clock import STAMP, Glimpse, TextClock
-from deadpeer.model.packets import ACK, FLAG_LETTERS, SEQUENCE_MASK, SYN, UNKNOWN, Extras, Segment
+from deadpeer.model.packets import ACK, FLAG_LETTERS, SEQUENCE_MASK, SYN, UNKNOWN, Extras, Segment, ahead
 
 PACKET = re.compile(r"(?<!\S)(\S{1,300})\.([\w-]{1,40}) > (\S{1,300})\.([\w-]{1,40}): Flags \[([A-Za-z.]{1,9})\],")
 _FIELD = re.compile(r"\b(seq|ack|win|length|mss|wscale|TS val) ([0-9]{1,10})\b")
@@ -45,14 +45,10 @@ class _Numbering:
         own, peers = self._bases if source == self._source else self._bases[::-1]
         for number, base in ((ack, peers), (seq, own)):
             if self._is_relative is None and number is not None and base:
-                self._is_relative = _distance(number, 0) < _distance(number, base)
+                self._is_relative = abs(ahead(number, 0)) < abs(ahead(number, base))
         if not self._is_relative:
             return seq, ack
         return None if seq is None else seq + own & SEQUENCE_MASK, ack + peers & SEQUENCE_MASK
-
-
-def _distance(a: int, b: int) -> int:
-    return min(a - b & SEQUENCE_MASK, b - a & SEQUENCE_MASK)
 
 
 def read_text(source: Source, time_style: str | None) -> tuple[TextClock, Iterator[Segment]]:

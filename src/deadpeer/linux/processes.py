@@ -1,8 +1,9 @@
-"""Who holds a socket, and a short loan of their descriptor."""
+"""Other processes: what they are doing, who holds a socket, and a short loan of their descriptor."""
 
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from deadpeer.linux import syscalls
@@ -15,6 +16,16 @@ class Holder(NamedTuple):
 
 def process_ids() -> list[int]:
     return sorted(int(entry.name) for entry in os.scandir("/proc") if entry.name.isdecimal())
+
+
+def thread_states(pids: Iterable[int]) -> set[str]:
+    """The letters that ps would show for their threads."""
+    states = set()
+    for pid in pids:
+        with suppress(OSError):
+            for status in Path(f"/proc/{pid}/task").glob("*/stat"):
+                states.add(chr(status.read_bytes().rpartition(b") ")[2][0]))
+    return states
 
 
 def socket_holders(pids: Iterable[int]) -> dict[int, Holder]:

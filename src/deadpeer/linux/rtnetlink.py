@@ -31,7 +31,7 @@ class RouteSocket(socket.socket):
     def ask(self, requests: bytes) -> list[Any]:
         """Returns the links that were asked about. Raises OSError if the kernel refuses anything."""
         self.send(requests)  # By its return, every answer is queued.
-        links = []
+        links: list[Any] = []
         while True:
             try:
                 answer = self.recv(32768)

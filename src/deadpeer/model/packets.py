@@ -38,6 +38,11 @@ index times two, plus one if the packet was leaving.
 """
 
 
+def ahead(a: int, b: int) -> int:
+    """How far sequence number `a` is ahead of `b`; negative if behind."""
+    return (a - b + 2**31 & SEQUENCE_MASK) - 2**31
+
+
 def endpoint(address: str, port: int | str) -> str:
     if address.startswith("::ffff:") and "." in address:
         address = address.removeprefix("::ffff:")
@@ -47,6 +52,12 @@ def endpoint(address: str, port: int | str) -> str:
 def split_endpoint(text: str) -> tuple[str, str]:
     address, _, port = text.rpartition(":")
     return address.strip("[]"), port
+
+
+def port_rank(address: str) -> tuple[int, str]:
+    """Without a handshake, the client is taken to be the end with the higher port. A port with a name is low."""
+    port = split_endpoint(address)[1]
+    return int(port) if port.isdecimal() else 0, address
 
 
 def ends(route: Route) -> tuple[str, str]:

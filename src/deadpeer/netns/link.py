@@ -19,8 +19,9 @@ from deadpeer.netns.topology import LEGS
 _BUFFER_S = 0.2  # How much a rate-limited link queues before it drops.
 
 
-def shape_link(bench: Bench, profile: Profile) -> None:
+def shape_link(bench: Bench) -> None:
     """Call before any thread starts."""
+    profile = bench.profile
     if not (profile.delay_s or profile.loss or profile.rate_bps):
         return
     with bench.topology.router.inside():

@@ -7,7 +7,6 @@ from deadpeer.linux.sysctl import write_sysctl
 from deadpeer.model.errors import BadInput, CannotRun
 from deadpeer.model.events import Side, SocketId
 from deadpeer.model.packets import Segment, ends, split_endpoint
-from deadpeer.model.profile import Profile
 from deadpeer.netns.bench import Bench
 from deadpeer.netns.topology import LEGS
 
@@ -22,7 +21,8 @@ _RULES = {
 _TIMEOUTS = ("established", "unacknowledged", "max_retrans", "close_wait", "fin_wait")
 
 
-def install_middlebox(bench: Bench, profile: Profile) -> None:
+def install_middlebox(bench: Bench) -> None:
+    profile = bench.profile
     if profile.idle_limit_s is None:
         return
     bench.firewall.install("filter", [f"-A FORWARD {rule}" for rule in _RULES[profile.expiry]])

@@ -6,51 +6,47 @@ limit holds whatever the script is doing. This process is PID 1 of its namespace
 
 import errno
 import os
-import re
-import signal
 import socket
 import sys
 import threading
 import traceback
 from contextlib import suppress
-from pathlib import Path
 from types import FrameType
 from typing import Literal, NoReturn, Protocol
 
 from deadpeer.linux import namespaces, sockopts
-from deadpeer.linux.sysctl import kernel_hz, read_sysctls, write_sysctl
-from deadpeer.model.errors import CannotRun, DeadpeerError, RunFailed, Unsupported, refused_by_system
+from deadpeer.linux.sysctl import kernel_hz, read_sysctls
+from deadpeer.model.errors import DeadpeerError, RunFailed, Unsupported, refused_by_system
 from deadpeer.model.events import Stopped, Warned
-from deadpeer.model.profile import Profile
 from deadpeer.model.recording import Metadata
 from deadpeer.model.sysctls import TIMER_DEFAULTS
 from deadpeer.netns import protocol
 from deadpeer.netns.bench import Bench
+from deadpeer.netns.blame import breakdown, users_traceback, where_the_script_stands
 from deadpeer.netns.capture import Capture
 from deadpeer.netns.experiment import Experiment, load
 from deadpeer.netns.journal import Journal
 from deadpeer.netns.lab import Lab
-from deadpeer.netns.link import shape_link
-from deadpeer.netns.middlebox import install_middlebox
 from deadpeer.netns.output import Output
 from deadpeer.netns.sockets import LabSocket
-from deadpeer.netns.topology import LEGS, PINNED_SYSCTLS, Topology, has_ipv6
+from deadpeer.netns.surroundings import configure_network, take_callers_place
+from deadpeer.netns.topology import PINNED_SYSCTLS, Topology
 
 DEFAULT_LIMIT_S = 3 * 3600
 """Long enough for keepalive at its defaults."""
 
 _ENDINGS = {errno.ETIMEDOUT, errno.ECONNRESET, errno.ECONNREFUSED, errno.EPIPE, errno.EHOSTUNREACH, errno.ENETUNREACH}
 _ENDINGS.add(errno.EACCES)  # What IPv6 makes of "administratively prohibited".
-_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EAGAIN)
 _LONGEST_TICK_S = 600
 """Any longer, and a guest that is merely slow would look stuck to the caller's watchdog."""
-_PACKAGE = str(Path(__file__).parent.parent)
 
 
 class Machine(Protocol):
     clock: Literal["real", "virtual"]
-    first_namespace: namespaces.NetworkNamespace | None
-    """Only of a guest. The host's is out of every lab's reach."""
+
+    @property
+    def first_namespace(self) -> namespaces.NetworkNamespace | None:
+        """Only of a guest. The host's is out of every lab's reach."""
 
     def prepare(self, order: protocol.Order) -> None:
         """Make the caller's files available."""
@@ -68,19 +64,13 @@ def run_lab(line: socket.socket, machine: Machine) -> NoReturn:
         journal.emit(protocol.Ready())
         order = _receive_order(line)
         machine.prepare(order)
-        journal = Journal(line)
+        journal = Journal(line)  # A guest's clock has only now been set.
         _Session(topology, capture, journal, order, machine).run()
     except BaseException as error:
         with suppress(OSError):
             journal.emit(protocol.Refused.of(breakdown(error)))
     finally:
         os._exit(0)
-
-
-def breakdown(error: BaseException) -> DeadpeerError:
-    if isinstance(error, OSError) and error.errno in _SHORTAGES:
-        return refused_by_system(error)
-    return error if isinstance(error, DeadpeerError) else CannotRun(f"the lab broke down:\n{traceback.format_exc()}")
 
 
 def _receive_order(line: socket.socket) -> protocol.Order:
@@ -91,21 +81,12 @@ def _receive_order(line: socket.socket) -> protocol.Order:
     os._exit(0)
 
 
-def _users_traceback(error: BaseException) -> str:
-    report = traceback.TracebackException.from_exception(error)
-    while (
-        report.stack and report.stack[0].filename.startswith(_PACKAGE) and "/shipped/" not in report.stack[0].filename
-    ):
-        del report.stack[0]
-    return "".join(report.format()).rstrip()
-
-
 class _Session:
     def __init__(
         self, topology: Topology, capture: Capture, journal: Journal, order: protocol.Order, machine: Machine
     ) -> None:
         self._order, self._journal = order, journal
-        printed = self._take_callers_place()
+        printed = take_callers_place(order)
         self._experiment, summary = self._load()
         if self._experiment.warp_only and machine.clock != "virtual":
             raise Unsupported(f"{order.script.name} changes a machine-wide setting, so it needs a guest; add --warp")
@@ -117,7 +98,7 @@ class _Session:
         bench.on_failure = self._script_raised
         self._limit_s = bench.settings.limit_s or DEFAULT_LIMIT_S
         self._stop: tuple[Literal["done", "failed"], str] | None = None
-        profile = self._configure()
+        configure_network(bench)
         self._began = journal.now()
         self._metadata = Metadata(
             script=order.script.name,
@@ -130,7 +111,7 @@ class _Session:
             subject=self._experiment.subject,
             choices=self._experiment.defaults | order.flags,
             sysctls=read_sysctls([*TIMER_DEFAULTS, *PINNED_SYSCTLS, *bench.settings.sysctls]),
-            profile=profile,
+            profile=bench.profile,
         )
 
     def run(self) -> None:
@@ -156,23 +137,6 @@ class _Session:
             self._script_raised(error)
         observer.join()
 
-    def _take_callers_place(self) -> int:
-        """Take on the caller's directory, environment and import path. Returns where our own output now goes."""
-        os.chdir(self._order.directory)
-        os.environb.clear()
-        os.environb.update(self._order.environment)
-        for name in ("no_proxy", "NO_PROXY"):  # No proxy can be reached from here.
-            os.environ[name] = ",".join(["*", *LEGS, *(address for leg in LEGS.values() for address in leg.addresses)])
-        is_ours = self._order.script.path.startswith(_PACKAGE)
-        sys.path[:] = [*([] if is_ours else [str(Path(self._order.script.path).parent)]), *self._order.import_path]
-        sys.argv = [self._order.script.path]
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        reader, writer = os.pipe()
-        os.dup2(writer, 1)
-        os.dup2(writer, 2)
-        os.close(writer)
-        return reader
-
     def _load(self) -> tuple[Experiment, str]:
         try:
             return load(self._order.script)
@@ -180,25 +144,7 @@ class _Session:
             path = self._order.script.path
             raise type(error)(str(error) if path in str(error) else f"{path}: {error}") from None
         except BaseException as error:
-            raise RunFailed(_users_traceback(error)) from None
-
-    def _configure(self) -> Profile:
-        bench, settings = self._bench, self._bench.settings
-        if settings.ipv6 and not has_ipv6():
-            raise Unsupported("this kernel has IPv6 turned off; leave out --ipv6, or add --warp")
-        for namespace in bench.topology.hosts.values():
-            with namespace.inside():
-                for name, value in settings.sysctls.items():
-                    write_sysctl(name, value)
-        with socket.socket() as trial:
-            sockopts.set_options(trial.fileno(), bench.subject_options({}))
-        names = "".join(f"{leg.addresses[settings.ipv6]} {side}\n" for side, leg in LEGS.items())
-        with suppress(FileNotFoundError):
-            namespaces.replace_file("/etc/hosts", f"127.0.0.1 localhost {os.uname().nodename}\n::1 localhost\n{names}")
-        profile = bench.profile
-        install_middlebox(bench, profile)
-        shape_link(bench, profile)
-        return profile
+            raise RunFailed(users_traceback(error)) from None
 
     def _script_raised(self, error: BaseException) -> None:
         ended = isinstance(error, OSError) and error.errno in _ENDINGS and self._is_result(errno.errorcode[error.errno])
@@ -211,7 +157,7 @@ class _Session:
             lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == sys.argv[0]]
             where = f"{sys.argv[0]}:{lines[-1]}: " if lines and not self._order.script.parameters else ""
             self._journal.emit(protocol.Refused.of(type(error)(f"{where}{error}")))
-        self._ask_to_stop("failed", _users_traceback(error))
+        self._ask_to_stop("failed", users_traceback(error))
 
     def _is_result(self, error_name: str) -> bool:
         """ETIMEDOUT from a connection in the lab is what the experiment measures, and no failure."""
@@ -250,13 +196,7 @@ class _Session:
         if self._journal.now() < deadline:
             self._bench.loop.at(deadline, self._on_limit)
             return
-        stack = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident or 0])
-        own = [
-            each
-            for each in stack
-            if not each.filename.startswith((_PACKAGE, "<")) and not re.search("/(_pytest|pluggy)/", each.filename)
-        ]
-        self._finish("limit", "".join(traceback.format_list(own[-6:])).rstrip())
+        self._finish("limit", where_the_script_stands())
 
     def _finish(self, reason: Literal["done", "limit", "failed"], detail: str) -> NoReturn:
         bench = self._bench

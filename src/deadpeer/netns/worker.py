@@ -19,7 +19,8 @@ from deadpeer.linux import namespaces, syscalls
 from deadpeer.linux.tools import LAB_TOOLS, find_tool
 from deadpeer.model.errors import DeadpeerError
 from deadpeer.netns import protocol
-from deadpeer.netns.session import Machine, breakdown, run_lab
+from deadpeer.netns.blame import breakdown
+from deadpeer.netns.session import Machine, run_lab
 from deadpeer.netns.topology import compile_ahead
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from deadpeer.analysis.diagnosis import Diagnosis
+from deadpeer.analysis.finding import Finding
 from deadpeer.analysis.flows import Connection
 from deadpeer.analysis.inference import Inference
 from deadpeer.model.units import plural, roughly, window
@@ -27,8 +28,9 @@ CANNOT_SHOW = (
 )
 
 
-def inference_sentences(inference: Inference, diagnosis: Diagnosis, origin: float) -> list[str]:
-    known, sentences = inference.settings, []
+def finding_sentences(finding: Finding) -> list[str]:
+    inference, diagnosis, origin = finding.inference, finding.diagnosis, finding.connection.began
+    known, sentences = inference.settings, [f"{diagnosis.name}: {diagnosis.detail}."]
     implied = [
         text.format(roughly(known[name]) if name.endswith("_s") else plural(int(known[name]), "probe"))
         for name, text in {

@@ -5,10 +5,9 @@ import selectors
 import socket
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 from deadpeer.linux import syscalls
-from deadpeer.linux.processes import process_ids
+from deadpeer.linux.processes import process_ids, thread_states
 from deadpeer.model.errors import RunFailed
 from deadpeer.model.events import SocketId, SocketState
 from deadpeer.model.faults import Trial
@@ -18,6 +17,9 @@ from deadpeer.netns.lab import Lab
 from deadpeer.netns.program import Program
 
 START_UP_S = 30
+DEADLINE_HORIZON_S = 20 * 60
+"""How long a program gets to give up by itself, when no timer of the kernel will."""
+TIMER_HORIZON_S = 12 * 3600
 _FLOOD = 16 << 20
 _QUIET_S = 0.1
 _SCRATCH = "/dev/shm"
@@ -35,8 +37,9 @@ class Stage:
         self._programs: list[Program] = []
         self.client: Program | None = None
         self.is_kept_alive = False
-        self.has_spoken = trial.after is None
-        """The client has printed what --after waits for."""
+        self.timer_horizon_s = TIMER_HORIZON_S if trial.is_virtual else DEADLINE_HORIZON_S
+        self._has_matched = trial.after is None
+        self._labs_own = set(process_ids())
         self.bench.tracker.imposed = lambda identity: (
             self.bench.subject_options({}) if identity.side == "client" else {}
         )
@@ -55,28 +58,28 @@ class Stage:
         self._programs.append(server := self.lab.server.spawn(self._filled(self.trial.server)))
         deadline, pause_s = self.now() + self.patience_s(2 * START_UP_S), 0.005
         while not (ports := self._listening_ports(reachable=True)):
-            if server.code or self.now() > deadline or (server.code == 0 and not _others()):
+            if server.code or self.now() > deadline or (server.code == 0 and not self._thread_states()):
                 what = (
                     "did not listen in time" if server.code is None else f"exited with {server.code} and never listened"
                 )
                 if self._listening_ports(reachable=False):
                     what = "listens where the client cannot reach it; make it listen on {host}:{port}"
                 raise failure(f"the server, {server.name}, {what}", server)
-            self.wait(lambda: False, pause_s)  # Nothing announces a new listener.
+            self.pause(pause_s)  # Nothing announces a new listener.
             pause_s = min(1.2 * pause_s, 0.25)
         self._port = self._port if self._port in ports else min(ports)
         # Some servers listen before they are ready. They are ready once they have nothing left to do.
         calm_looks = 0
         while calm_looks < 3 and self.now() < deadline:
-            calm_looks = 0 if is_computing() else calm_looks + 1
-            self.wait(lambda: False, 0.01)
+            calm_looks = 0 if self._is_computing() else calm_looks + 1
+            self.pause(0.01)
 
     def start_client(self) -> Program:
         self.client = client = self.lab.client.spawn(self._filled(self.trial.client))
         self._programs.append(client)
         if self.trial.after is not None:
             client.output.on_match(
-                re.compile(self.trial.after, re.MULTILINE), lambda: setattr(self, "has_spoken", True)
+                re.compile(self.trial.after, re.MULTILINE), lambda: setattr(self, "_has_matched", True)
             )
         return client
 
@@ -101,8 +104,14 @@ class Stage:
                     f"it exited first, with {self.client.code}" if self.client and self.is_over() else otherwise
                 )
 
+    def has_spoken(self) -> bool:
+        """Whether the client has printed what --after waits for. It may print that and send in one breath."""
+        if not self._has_matched and self.client:
+            self.client.output.read()
+        return self._has_matched
+
     def await_line(self) -> None:
-        self.reach(lambda: self.has_spoken, f"it never printed {self.trial.after}")
+        self.reach(lambda: self._has_matched, f"it never printed {self.trial.after}")
 
     def await_quiet(self) -> list[SocketId]:
         """Wait until all that was sent is acknowledged, the wire is silent, and no program is busy."""
@@ -112,8 +121,8 @@ class Stage:
             self.reach(self._all_acknowledged, "it never had a connection with all its data acknowledged")
             # A client that is always talking, or always computing, is caught in a shorter lull.
             lull_s, last_at = (_QUIET_S if waited_s < 3 else 0.01) + 2 * self.lab.network.delay_s, wire.last_at
-            self.wait(lambda: False, max(0.01, last_at + lull_s - self.now()))
-            if wire.last_at == last_at and self._all_acknowledged() and (waited_s > 5 or not is_computing()):
+            self.pause(max(0.01, last_at + lull_s - self.now()))
+            if wire.last_at == last_at and self._all_acknowledged() and (waited_s > 5 or not self._is_computing()):
                 return list(self.connections())
         raise NotReached("it was never quiet")
 
@@ -145,6 +154,16 @@ class Stage:
             )
         return met
 
+    def pause(self, time_s: float) -> None:
+        self.wait(lambda: False, time_s)
+
+    def _thread_states(self) -> set[str]:
+        """Of the user's programs."""
+        return thread_states(set(process_ids()) - self._labs_own) - {"Z"}
+
+    def _is_computing(self) -> bool:
+        return bool(self._thread_states() & {"R", "D"})
+
     def _all_acknowledged(self) -> bool:
         states = self.connections().values()
         return bool(states) and all(state.state != "SYN-SENT" and not state.send_q for state in states)
@@ -171,19 +190,6 @@ class Stage:
 def failure(what: str, program: Program) -> RunFailed:
     said = [line[:300] for line in program.output.tail.splitlines() if line.strip()][-10:]
     return RunFailed("\n".join([f"{what}. {'It said:' if said else 'It printed nothing.'}", *said]))
-
-
-def _others() -> list[str]:
-    """The state of each thread of the user's programs."""
-    states = []
-    for pid in process_ids()[2:]:  # After the lab itself, and tcpdump.
-        with suppress(OSError):
-            states += [path.read_text().rpartition(") ")[2][0] for path in Path(f"/proc/{pid}/task").glob("*/stat")]
-    return [state for state in states if state != "Z"]
-
-
-def is_computing() -> bool:
-    return any(state in "RD" for state in _others())
 
 
 def _read_and_never_reply(listener: socket.socket) -> None:

@@ -21,9 +21,10 @@ from deadpeer.predictor.advice import Advice, Goal, find_advice
 from deadpeer.predictor.rules import Kernel, round_trip
 from deadpeer.report.check import check_document
 from deadpeer.usecases.catalogue import internal_script
+from deadpeer.usecases.job import Job
 from deadpeer.usecases.places import Guest, Place, places
 from deadpeer.usecases.run import assign_folders, result_of
-from deadpeer.usecases.runner import Job, run_jobs
+from deadpeer.usecases.runner import run_jobs
 
 _USUAL_IDLE_LIMIT = "350s"
 _USUAL_BUDGET_S = 30

@@ -9,9 +9,10 @@ from deadpeer.linux.tools import find_tool
 from deadpeer.model.errors import DeadpeerError
 from deadpeer.model.settings import Choices
 from deadpeer.netns.protocol import Script
+from deadpeer.usecases.job import Job
 from deadpeer.usecases.places import Guest, Place
 from deadpeer.usecases.run import result_of
-from deadpeer.usecases.runner import Job, run_jobs
+from deadpeer.usecases.runner import run_jobs
 
 _TRIAL = b"""
 from deadpeer import experiment

@@ -12,9 +12,10 @@ from deadpeer.model.errors import BadInput, CannotRun, DeadpeerError
 from deadpeer.model.settings import choose
 from deadpeer.model.units import roughly
 from deadpeer.usecases.catalogue import internal_script
+from deadpeer.usecases.job import Job
 from deadpeer.usecases.places import places
 from deadpeer.usecases.result import Result
-from deadpeer.usecases.runner import Job, run_jobs
+from deadpeer.usecases.runner import run_jobs
 
 # Importing these in a guest would take longer than most tests.
 _PRELOAD = (

@@ -11,9 +11,10 @@ from deadpeer.formats.profiles import load_profile
 from deadpeer.model.settings import Arguments, Choices, choose
 from deadpeer.netns.protocol import Script
 from deadpeer.usecases.catalogue import find_script
+from deadpeer.usecases.job import Job
 from deadpeer.usecases.places import Place, places
 from deadpeer.usecases.result import Result
-from deadpeer.usecases.runner import Job, run_jobs
+from deadpeer.usecases.runner import run_jobs
 
 RECORDINGS = Path("recordings")
 

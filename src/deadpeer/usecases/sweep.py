@@ -20,9 +20,10 @@ from deadpeer.model.sysctls import sysctl_name
 from deadpeer.netns.protocol import Script
 from deadpeer.report.sweep import sweep_csv, sweep_document
 from deadpeer.usecases.catalogue import find_script
+from deadpeer.usecases.job import Job
 from deadpeer.usecases.places import Place, places
 from deadpeer.usecases.run import RECORDINGS, unique
-from deadpeer.usecases.runner import Job, run_jobs
+from deadpeer.usecases.runner import run_jobs
 
 _log = logging.getLogger(__name__)
 _IDENTITY, _FINISHED = "sweep.id", "points.csv"

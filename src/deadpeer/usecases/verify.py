@@ -8,10 +8,11 @@ from deadpeer.model.settings import Choices
 from deadpeer.model.units import roughly, spell
 from deadpeer.predictor.advice import Advice
 from deadpeer.usecases.catalogue import find_script, internal_script
+from deadpeer.usecases.job import Job
 from deadpeer.usecases.places import Place
 from deadpeer.usecases.result import Result
 from deadpeer.usecases.run import assign_folders, result_of
-from deadpeer.usecases.runner import Job, run_jobs
+from deadpeer.usecases.runner import run_jobs
 
 _DEAD_PEER = {
     "connect": "syn-sent",

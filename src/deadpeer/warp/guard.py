@@ -8,11 +8,11 @@ busy for as long as a request is unanswered.
 import os
 import select
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
 from deadpeer.linux import syscalls
+from deadpeer.linux.processes import process_ids, thread_states
 from deadpeer.model.errors import CannotRun
 
 _TRACING = Path("/sys/kernel/tracing")
@@ -48,15 +48,8 @@ def _guard(trace: int) -> NoReturn:
                 select.select([trace], [], [])
             elif time.monotonic() - heard_at > _SUSPICIOUS_S:
                 # A request whose process was killed is never answered in the trace.
-                unanswered, heard_at = unanswered if _someone_waits() else 0, time.monotonic()
+                someone_waits = "D" in thread_states(process_ids())
+                unanswered, heard_at = unanswered if someone_waits else 0, time.monotonic()
         else:
             unanswered += events.count(b"9p_client_req") - events.count(b"9p_client_res") + events.count(b"LOST")
             heard_at = time.monotonic()
-
-
-def _someone_waits() -> bool:
-    for status in Path("/proc").glob("[0-9]*/task/*/stat"):
-        with suppress(OSError):
-            if status.read_bytes().rpartition(b") ")[2].startswith(b"D"):
-                return True
-    return False

@@ -49,13 +49,12 @@ class _Guest:
     clock: Literal["real", "virtual"] = "virtual"
 
     def __init__(self) -> None:
-        first = NetworkNamespace()
-        self.first_namespace: NetworkNamespace | None = first
-        self._first, self._machine_wide = first, read_sysctls([CONNTRACK_MAX])
+        self.first_namespace = NetworkNamespace()
+        self._machine_wide = read_sysctls([CONNTRACK_MAX])
 
     def prepare(self, order: protocol.Order) -> None:
         """Make the host's files the root of this lab, read-only under a scratch layer that ends with the lab."""
-        with self._first.inside():  # The lab before this one may have changed them.
+        with self.first_namespace.inside():  # The lab before this one may have changed them.
             for name, value in self._machine_wide.items():
                 write_sysctl(name, value)
         time.clock_settime(time.CLOCK_REALTIME, order.sent_at)

@@ -1,0 +1,18 @@
+"""One connection in a user's own evidence."""
+
+from dataclasses import dataclass, field
+
+from deadpeer.analysis.diagnosis import Diagnosis
+from deadpeer.analysis.flows import Connection
+from deadpeer.analysis.inference import Inference
+from deadpeer.model.events import Event
+
+
+@dataclass
+class Finding:
+    connection: Connection
+    diagnosis: Diagnosis
+    inference: Inference = field(default_factory=Inference)
+    process: str | None = None
+    events: list[Event] = field(default_factory=list)
+    """From ss."""
