@@ -139,7 +139,9 @@ def test_it_refuses_to_read_where_that_would_change_the_traffic_class(tcp_lab, a
     subprocess.run(["mount", "-n", "-t", "cgroup", "-o", "net_cls", "none", "cgroup"], check=True)
     Path("cgroup/marked").mkdir()
     Path("cgroup/marked/net_cls.classid").write_text("0x100001")
-    monkeypatch.setattr(tcp_lab.bench.tracker, "_inspect_borrowed", lambda *_: None)  # The lab itself must not look.
+    monkeypatch.setattr(
+        tcp_lab.bench.tracker.owners, "_inspect_borrowed", lambda *_: None
+    )  # The lab itself must not look.
     tcp_lab.server.listen()
     with program() as do:
         Path("cgroup/marked/cgroup.procs").write_text(str(do.pid))

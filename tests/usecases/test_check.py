@@ -8,6 +8,7 @@ from support import as_nobody, cli, cli_json, unavailable
 from support.clients import URL, is_installed, prepared
 
 import deadpeer
+from deadpeer.model.events import Printed
 from deadpeer.model.options import KeepaliveTimers
 
 
@@ -104,6 +105,18 @@ def test_a_pool_with_deadlines_that_reconnects(guests):
     assert (len(row.connections), row.socket.by, row.socket.error) == (20, "program", None)
     assert row.socket.after_s == pytest.approx(40, abs=0.5)
     assert row.reconnected_after_s == pytest.approx(42, abs=0.5)
+
+
+@pytest.mark.parametrize(("kernel", "deadline_s"), [(None, 2.5), ("6.1", 100), ("6.12", 100)])
+def test_a_close_behind_stuck_data_is_seen_when_it_happens(real, guests, kernel, deadline_s):
+    closes = program(
+        f"s = dial(); s.send(bytes(20_000)); time.sleep({deadline_s}); s.close(); print('closed'); time.sleep(1e6)"
+    )
+    (row,) = deadpeer.check(closes, faults=["sending"], kernel=kernel, out="out").rows
+    timeline = deadpeer.load("out").timeline
+    (said_at,) = [each.t for each in timeline.events if isinstance(each, Printed)]
+    assert row.socket.by == "program"
+    assert timeline.subject.closed_at == pytest.approx(said_at, abs=0.25)
 
 
 ECHO = "import socket, sys\nfor_all = socket.create_server((sys.argv[1], int(sys.argv[2])))\ns = for_all.accept()[0]\nwhile s.recv(65536): s.send(b'k')"

@@ -7,6 +7,7 @@ import signal
 NEWNS, NEWIPC, NEWUSER, NEWPID, NEWNET = 0x20000, 0x8000000, 0x10000000, 0x20000000, 0x40000000
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_BIND, MS_REC, MS_PRIVATE = 1, 2, 4, 8, 0x1000, 0x4000, 0x40000
 
+_IN_CLOSE, _IN_ONESHOT = 0x18, 0x80000000
 _MNT_DETACH = 2
 _PR_SET_PDEATHSIG = 1
 _SYS_PIDFD_GETFD = 438  # The same on every architecture.
@@ -46,6 +47,15 @@ def prctl(option: int, first: int = 0, second: int = 0) -> None:
 
 def die_with_parent() -> None:
     prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def inotify() -> int:
+    return call("inotify_init1", os.O_CLOEXEC)
+
+
+def notify_of_last_close(inotify: int, descriptor: int) -> None:
+    """The watch does not keep the file open."""
+    call("inotify_add_watch", inotify, f"/proc/self/fd/{descriptor}".encode(), _IN_CLOSE | _IN_ONESHOT)
 
 
 def pidfd_getfd(pidfd: int, descriptor: int) -> int:

@@ -35,7 +35,7 @@ class Bench:
         self.outputs: list[Output] = []
         self.on_failure: Callable[[BaseException], object] = lambda _: None
         self.wire.listeners.append(self.tracker.sample_soon)
-        self.tracker.imposed = self._imposed_on_subject
+        self.tracker.owners.imposed = self._imposed_on_subject
 
     def subject_options(self, own: Choices) -> dict[str, Any]:
         """The script's defaults, then what it asked for this socket, then the user's flags."""

@@ -34,7 +34,5 @@ def users_traceback(error: BaseException) -> str:
 def where_the_script_stands() -> str:
     """The innermost lines of the main thread that are neither ours nor pytest's."""
     stack = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident or 0])
-    own = [
-        each for each in stack if not is_ours(each.filename) and not re.search("^<|/(_pytest|pluggy)/", each.filename)
-    ]
+    own = [each for each in stack if not is_ours(each.filename) and not _MACHINERY.search(each.filename)]
     return "".join(traceback.format_list(own[-6:])).rstrip()

@@ -180,8 +180,7 @@ class Lab:
         if not self.bench.wait_until(lambda: self._known_state(identity) is None, timeout):
             return End(ended=False, at_s=None, error=None)
         error = None
-        if own := self.bench.tracker.own.get(identity):
-            assert isinstance(own, LabSocket)
+        if own := self.bench.tracker.owners.own.get(identity):
             own.collect_error()
             error = own.error
         elif isinstance(connection, socket.socket) and connection.fileno() >= 0:

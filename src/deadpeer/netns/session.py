@@ -28,7 +28,6 @@ from deadpeer.netns.experiment import Experiment, load
 from deadpeer.netns.journal import Journal
 from deadpeer.netns.lab import Lab
 from deadpeer.netns.output import Output
-from deadpeer.netns.sockets import LabSocket
 from deadpeer.netns.surroundings import configure_network, take_callers_place
 from deadpeer.netns.topology import PINNED_SYSCTLS, Topology
 
@@ -164,7 +163,7 @@ class _Session:
         with self._bench.loop.changed:
             tracker = self._bench.tracker
             tracker.sample()
-            from_own = any(isinstance(own, LabSocket) and own.error == error_name for own in tracker.own.values())
+            from_own = any(own.error == error_name for own in tracker.owners.own.values())
             return from_own or any(each.foreign and each.gone_at for each in tracker.sockets.values())
 
     def _ask_to_stop(self, reason: Literal["done", "failed"], detail: str = "") -> None:
@@ -203,10 +202,8 @@ class _Session:
         now = self._journal.now()
         lost = bench.wire.catch_up()
         bench.tracker.sample()
-        for identity, own in bench.tracker.own.items():
-            if isinstance(own, LabSocket) and (
-                identity not in bench.tracker.sockets or bench.tracker.sockets[identity].gone_at
-            ):
+        for identity, own in bench.tracker.owners.own.items():
+            if identity not in bench.tracker.sockets or bench.tracker.sockets[identity].gone_at:
                 own.collect_error()
         bench.firewall.record_counters()
         for output in bench.outputs:
@@ -215,7 +212,7 @@ class _Session:
             self._journal.emit(Warned(now, f"tcpdump could not keep up: {lost:,} sightings of packets are missing"))
         self._journal.emit(Stopped(now, reason, detail))
         # With data still queued, a closed socket would keep its namespace in memory for minutes.
-        for own in bench.tracker.own.values():
+        for own in bench.tracker.owners.own.values():
             with suppress(OSError):
                 sockopts.set_options(own.fileno(), {"linger_s": 0})
         os._exit(0)

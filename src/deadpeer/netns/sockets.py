@@ -26,7 +26,7 @@ class LabSocket(socket.socket):
 
     def attach(self, identity: SocketId, tracker: Tracker, journal: Journal) -> None:
         self.identity, self._tracker, self._journal, self._calls = identity, tracker, journal, 0
-        tracker.own[identity] = self
+        tracker.owners.own[identity] = self
 
     def record(self, call: str, result: int = 0, code: int | None = None) -> None:
         if code:

@@ -40,7 +40,7 @@ class Stage:
         self.timer_horizon_s = TIMER_HORIZON_S if trial.is_virtual else DEADLINE_HORIZON_S
         self._has_matched = trial.after is None
         self._labs_own = set(process_ids())
-        self.bench.tracker.imposed = lambda identity: (
+        self.bench.tracker.owners.imposed = lambda identity: (
             self.bench.subject_options({}) if identity.side == "client" else {}
         )
         if any("{tmp}" in word for word in [*trial.client, *(trial.server or [])]):
