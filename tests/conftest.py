@@ -5,7 +5,7 @@ from support import KERNELS, unavailable
 
 from deadpeer import CannotRun
 from deadpeer.usecases.doctor import try_lab
-from deadpeer.usecases.places import places
+from deadpeer.usecases.places import place_for
 
 pytest_plugins = ["pytester"]
 pytest.register_assert_rewrite("support.expect")
@@ -18,14 +18,14 @@ def real():
         try_lab({})
     except CannotRun as error:
         unavailable(error)
-    return places(False, [])[0]
+    return place_for(False)
 
 
 @pytest.fixture(scope="session")
 def guests():
     """A guest for each kernel that the suite covers, by version."""
     try:
-        found = dict(zip(KERNELS, places(True, KERNELS), strict=True))
+        found = {version: place_for(True, version) for version in KERNELS}
         for guest in found.values():
             try_lab({}, guest)
     except CannotRun as error:

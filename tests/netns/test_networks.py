@@ -71,6 +71,14 @@ def test_delay_and_rate(guests):
     assert on_the_wire_s * 0.99 <= notes(ran["rate"]())["took"] <= on_the_wire_s * 1.2
 
 
+def test_a_fault_spares_what_is_on_its_way_and_the_router_is_not_delayed(guests):
+    script = "lab.server.listen(); c = lab.client.connect(); lab.reject(); lab.server.accept(); c.send(b'x'); c.recv(1)"
+    ran = run_all({ipv6: job(script, guests["6.1"], delay="150ms", ipv6=ipv6, limit="10s") for ipv6 in (False, True)})
+    for result in (each() for each in ran.values()):
+        assert [each.fate for each in result.timeline.packets] == [*["delivered"] * 3, "dropped", "from the router"]
+        assert (result.outcome.error, result.outcome.at_s) == ("ECONNRESET", pytest.approx(0.45, abs=0.05))
+
+
 def test_loss_follows_its_seed_in_both_clocks(real, guests):
     jobs = {"real": job(LOSSY, real, loss="30%", seed=5), "virtual": job(LOSSY, guests["6.1"], loss="30%", seed=5)}
     ran = run_all(jobs | {"other": job(LOSSY, real, loss="30%", seed=6)})

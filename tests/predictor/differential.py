@@ -12,7 +12,7 @@ import deadpeer
 from deadpeer.model.settings import choose
 from deadpeer.usecases.catalogue import find_script
 from deadpeer.usecases.job import Job
-from deadpeer.usecases.places import places
+from deadpeer.usecases.places import place_for
 from deadpeer.usecases.result import Result
 from deadpeer.usecases.runner import run_jobs
 
@@ -103,7 +103,7 @@ def compare(count, seed, guests, delay=None):
 
 if __name__ == "__main__":
     count, seed, delay = [*sys.argv[1:], None, None][:3]
-    verdicts = compare(int(count), int(seed or 1), places(True, ["6.1", "6.12"]), delay)
+    verdicts = compare(int(count), int(seed or 1), [place_for(True, each) for each in ("6.1", "6.12")], delay)
     misses = [each.case for each in verdicts if not each.holds]
     print(*misses, sep="\n")
     print(

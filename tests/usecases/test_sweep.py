@@ -1,4 +1,5 @@
 import csv
+import os
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -86,6 +87,16 @@ def test_points_of_an_edited_profile_are_not_taken_over(real):
     Path("mine.toml").write_text('delay = "2ms"')
     with pytest.raises(deadpeer.BadInput, match="or a network"):
         deadpeer.sweep(script, vary, out="out")
+
+
+def test_points_of_another_kernel_release_are_measured_again_and_kept(real):
+    script, vary = write_script("pass"), {"seed": [1, 2]}
+    stale, current = (Path(each.recording) for each in deadpeer.sweep(script, vary, out="out").points)
+    metadata = stale / "recording.json"
+    metadata.write_text(metadata.read_text().replace(os.uname().release, "5.15.0"))
+    again = deadpeer.sweep(script, vary, out="out").points
+    assert [Path(each.recording) for each in again] == [stale.with_name(f"{stale.name}-2"), current]
+    assert deadpeer.load(stale).recording.metadata.kernel == "5.15.0"
 
 
 def sweep_on(executor):

@@ -1,12 +1,16 @@
 """deadpeer advise"""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from deadpeer.cli import flags, terminal
 from deadpeer.model.errors import BadInput
+
+if TYPE_CHECKING:
+    from deadpeer.predictor.advice import Advice
+    from deadpeer.usecases.verify import Proof
 
 _EXAMPLES = """\b
 Examples:
@@ -78,11 +82,12 @@ def command(
     return 0 if all(each.passed for each in proofs) else 1
 
 
-def _prove(advice: Any, choices: dict[str, str], warp: bool, kernel: str | None, out: Path | None) -> list[Any]:
+def _prove(
+    advice: "Advice", choices: dict[str, str], warp: bool, kernel: str | None, out: Path | None
+) -> "list[Proof]":
     from deadpeer.cli.progress import Progress
-    from deadpeer.usecases.places import places
+    from deadpeer.usecases.places import place_for
     from deadpeer.usecases.verify import trials_for, verify
 
-    (place,) = places(warp, [kernel] if kernel else [])
-    trials = trials_for(advice, choices, place, out)
+    trials = trials_for(advice, choices, place_for(warp, kernel), out)
     return verify(advice, trials, Progress(list(trials.values())))

@@ -50,7 +50,7 @@ def command(
     from deadpeer.cli.progress import Progress
     from deadpeer.report.check import gate_word, row_details, row_headline, verdict_sentences
     from deadpeer.usecases.check import CheckPlan
-    from deadpeer.usecases.places import places
+    from deadpeer.usecases.places import place_for
     from deadpeer.usecases.run import default_folder
 
     if len(kernel) > 1:
@@ -58,7 +58,7 @@ def command(
     named = [name.strip() for each in faults for name in each.split(",")]
     plan = CheckPlan(client, server, named, after, within, flags.choices(settings))
     out = out or default_folder(f"check-{Path(client[0]).name}")
-    plan.place(places(warp, kernel, memory)[0], out)
+    plan.place(place_for(warp, kernel[0] if kernel else None, memory), out)
     checked = plan.run(Progress(list(plan.jobs.values())))
     if as_json:
         terminal.show_json(checked.as_json())

@@ -47,7 +47,7 @@ def command(
     from deadpeer.cli.printer import TimelinePrinter
     from deadpeer.cli.progress import Progress
     from deadpeer.usecases import catalogue, result
-    from deadpeer.usecases.places import places
+    from deadpeer.usecases.places import place_for
     from deadpeer.usecases.run import default_folder, plan
     from deadpeer.usecases.runner import run_jobs
 
@@ -55,7 +55,8 @@ def command(
         raise BadInput("name a script or give --all, and not both; `deadpeer list` shows the catalogue")
     chosen = [catalogue.find_script(name) for name in scripts or catalogue.script_names()]
     out = out or default_folder(chosen[0].name if len(chosen) == 1 else "run")
-    jobs = plan(chosen, flags.choices(settings), places(warp, kernel, memory), out)
+    choices = flags.choices(settings)
+    jobs = plan(chosen, choices, [place_for(warp, version, memory) for version in kernel or [""]], out)
     live = TimelinePrinter(fold=not full) if len(jobs) == 1 and not as_json else None
     results, code = {}, 0
     try:

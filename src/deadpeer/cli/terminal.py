@@ -51,7 +51,6 @@ def show_json(document: object) -> None:
 
 
 def notice(text: str) -> None:
-
     clear_status()
     click.echo(plain(text), err=True)
 

@@ -1,5 +1,6 @@
 """Anonymous namespaces. A descriptor is all that holds one, so none outlives the process."""
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -86,7 +87,7 @@ def forbidden(error: OSError, *, as_root: bool) -> CannotRun:
         remedy = "run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`, or run deadpeer with sudo"
     elif not as_root and setting("kernel/unprivileged_userns_clone") == "0":
         remedy = "run `sudo sysctl kernel.unprivileged_userns_clone=1`, or run deadpeer with sudo"
-    elif error.errno == 28:  # ENOSPC: a limit on the number of namespaces.
+    elif error.errno == errno.ENOSPC:  # A limit on the number of namespaces.
         remedy = "run `sudo sysctl user.max_user_namespaces=10000 user.max_net_namespaces=10000`"
     elif as_root or Path("/.dockerenv").exists() or Path("/run/.containerenv").exists():
         remedy = "in a container, start it with `docker run --privileged`"

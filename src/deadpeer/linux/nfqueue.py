@@ -18,6 +18,7 @@ _BATCH = 256
 class Queued(NamedTuple):
     ticket: bytes
     device: int
+    """Where it came in; 0 if it was made here."""
     size: int
 
 
@@ -43,7 +44,7 @@ class PacketQueue:
                     fields = _attributes(message)
                     head = fields[_PAYLOAD]
                     size = int.from_bytes(head[2:4]) if head[0] >> 4 == 4 else int.from_bytes(head[4:6]) + 40
-                    yield Queued(fields[_PACKET_HEADER][:4], int.from_bytes(fields[_INPUT_DEVICE]), size)
+                    yield Queued(fields[_PACKET_HEADER][:4], int.from_bytes(fields.get(_INPUT_DEVICE, b"")), size)
 
     def decide(self, ticket: bytes, *, passes: bool) -> None:
         self._send(_VERDICT, 0, {2: struct.pack("!I", passes) + ticket})

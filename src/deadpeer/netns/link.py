@@ -29,8 +29,8 @@ def shape_link(bench: Bench) -> None:
         if os.fork() == 0:
             _relay(queue, profile, bench.settings.seed)
     queue.socket.close()
-    # In mangle, so that a fault in filter also catches the packets that are already on their way.
-    bench.firewall.install("mangle", [f"-A FORWARD -j NFQUEUE --queue-num {queue.number}"])
+    # After the faults, so that a packet which came before one is delivered, as it is without a delay.
+    bench.firewall.install("mangle", [f"-A POSTROUTING -j NFQUEUE --queue-num {queue.number}"])
 
 
 def gate_client_data(bench: Bench, passes: Callable[[int], bool]) -> None:
@@ -56,6 +56,9 @@ def _relay(queue: PacketQueue, profile: Profile, seed: int) -> NoReturn:
         while True:
             select.select([queue.socket], [], [], max(0, in_flight[0][0] - time.monotonic()) if in_flight else None)
             for ticket, device, size in queue.arrivals():
+                if device not in dice:  # The router's own.
+                    queue.decide(ticket, passes=True)
+                    continue
                 now = time.monotonic()
                 sent = max(now, busy_until[device])
                 if dice[device].random() < profile.loss or sent - now > _BUFFER_S:

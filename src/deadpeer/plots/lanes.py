@@ -24,14 +24,13 @@ from deadpeer.plots.canvas import (
     TimeAxis,
     text_width,
 )
-from deadpeer.report.words import error_name
+from deadpeer.report.words import TIMER_NAMES, error_name
 
 # The y axis is in inches too, from the router outwards. The client is above.
 WIRE, NUMBERS, NAMES, TIMER_BAND, STATE_BAND = 0.62, 0.72, 0.88, (1.02, 1.34), (1.38, 1.6)
 SIGN: dict[Side, int] = {"client": 1, "server": -1}
 
 TIMER_COLOURS = {"on": ORANGE, "keepalive": GREEN, "persist": PURPLE, "timewait": BLUE, "unknown": GREY}
-TIMER_NAMES = {"on": "retransmission (on)", "keepalive": "keepalive", "persist": "persist", "timewait": "timewait"}
 DENSE = "#cfe6f5"
 _MOST_ARROWS, _MOST_RUNS = 250, 12
 _HICCUPS = ("retransmission", "tail loss probe", "zero window", "window probe")

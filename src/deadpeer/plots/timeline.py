@@ -28,8 +28,8 @@ from deadpeer.plots.canvas import (
     TimeAxis,
     page_at,
 )
-from deadpeer.plots.lanes import DENSE, NAMES, SIGN, STATE_BAND, TIMER_BAND, TIMER_COLOURS, TIMER_NAMES, WIRE, Lanes
-from deadpeer.report.words import conclusion
+from deadpeer.plots.lanes import DENSE, NAMES, SIGN, STATE_BAND, TIMER_BAND, TIMER_COLOURS, WIRE, Lanes
+from deadpeer.report.words import TIMER_NAMES, conclusion
 
 MOST_PANELS = 60
 _FAULT = "#fbeee3"

@@ -9,6 +9,7 @@ from deadpeer.analysis.verdict import Verdict
 from deadpeer.model.faults import FAULTS
 from deadpeer.model.text import plain
 from deadpeer.model.units import roughly, spell, window
+from deadpeer.report.spans import span_document
 from deadpeer.report.words import TIMER_NAMES
 
 _SLOW_S = 60
@@ -117,9 +118,7 @@ def check_document(verdict: Verdict) -> dict[str, Any]:
     for row, measured in zip(rows, verdict.rows, strict=True):
         row["passed"] = {"pass": True, "FAIL": False}.get(gate_word(verdict, measured))
         for fate in filter(None, [row["socket"], row["server_socket"], *row["connections"]]):
-            fate["predicted"] = fate["predicted"] and dict(
-                zip(("earliest_s", "latest_s"), fate["predicted"], strict=True)
-            )
+            fate["predicted"] = fate["predicted"] and span_document(fate["predicted"])
     return {
         "command": verdict.command,
         "machine": verdict.machine,

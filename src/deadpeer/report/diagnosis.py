@@ -7,6 +7,7 @@ from deadpeer.analysis.finding import Finding
 from deadpeer.analysis.flows import Connection
 from deadpeer.analysis.inference import Inference
 from deadpeer.model.units import plural, roughly, window
+from deadpeer.report.spans import span_document
 from deadpeer.report.words import moment
 
 _ADVISE = "`deadpeer advise --within 30s` gives values"
@@ -75,8 +76,8 @@ def connection_document(connection: Connection, diagnosis: Diagnosis) -> dict[st
 
 
 def inference_document(inference: Inference, origin: float) -> dict[str, Any]:
-    def span(times: tuple[float, float] | None) -> dict[str, float] | None:
-        return {"earliest_s": round(times[0] - origin, 3), "latest_s": round(times[1] - origin, 3)} if times else None
+    def span(times: tuple[float, float] | None) -> dict[str, float | None] | None:
+        return span_document([round(t - origin, 3) for t in times]) if times else None
 
     return {
         **inference.settings,

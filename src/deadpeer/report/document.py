@@ -6,6 +6,7 @@ import msgspec
 
 from deadpeer.analysis.timeline import Timeline
 from deadpeer.report.rows import rows_of
+from deadpeer.report.spans import span_document
 from deadpeer.report.words import conclusion
 
 
@@ -20,9 +21,8 @@ def predicted_document(timeline: Timeline) -> dict[str, Any] | None:
     """On the timeline's clock. None if there is no prediction; its times are None if it says never."""
     if (forecast := timeline.forecast) is None:
         return None
-    earliest_s, latest_s = timeline.predicted_window or (None, None)
     said = {"error": forecast.prediction.error, "reason": forecast.prediction.reason}
-    return {"phase": forecast.phase, "earliest_s": earliest_s, "latest_s": latest_s, **said}
+    return {"phase": forecast.phase, **span_document(timeline.predicted_window), **said}
 
 
 def run_document(timeline: Timeline) -> dict[str, Any]:

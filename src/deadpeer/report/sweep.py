@@ -9,6 +9,7 @@ import msgspec
 from deadpeer.analysis.points import Grid, Point
 from deadpeer.model.text import plain
 from deadpeer.model.units import roughly, window
+from deadpeer.report.spans import span_document
 
 
 def measured(point: Point) -> str:
@@ -38,9 +39,7 @@ def sweep_document(grid: Grid) -> dict[str, Any]:
     points = msgspec.to_builtins(grid.points)
     for point in points:
         span, never = point["predicted"], point.pop("predicted_never")
-        point["predicted"] = (
-            dict(zip(("earliest_s", "latest_s"), span or (None, None), strict=True)) if span or never else None
-        )
+        point["predicted"] = span_document(span) if span or never else None
     return {"script": grid.script, "axes": grid.axes, "points": points}
 
 

@@ -22,9 +22,8 @@ from deadpeer.predictor.rules import Kernel, round_trip
 from deadpeer.report.check import check_document
 from deadpeer.usecases.catalogue import internal_script
 from deadpeer.usecases.job import Job
-from deadpeer.usecases.places import Guest, Place, places
-from deadpeer.usecases.run import assign_folders, result_of
-from deadpeer.usecases.runner import run_jobs
+from deadpeer.usecases.places import Guest, Place, place_for
+from deadpeer.usecases.run import assign_folders, results_of
 
 _USUAL_IDLE_LIMIT = "350s"
 _USUAL_BUDGET_S = 30
@@ -83,10 +82,7 @@ class CheckPlan:
             assign_folders(list(self.jobs.values()), self.jobs, out)
 
     def run(self, on_progress: Callable[[], float | None] = lambda: None) -> Check:
-        for job in run_jobs(self.jobs.values(), on_progress):
-            if job.error:
-                raise job.error
-        results = {fault: result_of(job) for fault, job in self.jobs.items()}
+        results = results_of(self.jobs, on_progress)
         rows = [
             fault_row(fault, each.timeline, str(each.folder) if each.folder else None)
             for fault, each in results.items()
@@ -140,5 +136,5 @@ def check(
 ) -> Check:
     """Run a program once for each fault, like `check("curl http://{host}:{port}/", warp=True)`."""
     plan = CheckPlan(client, server, faults, after, None if within is None else seconds(within), choose(settings))
-    plan.place(places(warp, [kernel] if kernel else [], memory)[0], None if out is None else Path(out))
+    plan.place(place_for(warp, kernel, memory), None if out is None else Path(out))
     return plan.run()

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from deadpeer.linux.tools import find_tool
 from deadpeer.model.errors import DeadpeerError
@@ -42,6 +43,11 @@ def try_lab(flags: Choices, place: Place | None = None) -> str:
     return result_of(job).recording.metadata.machine()
 
 
+def _try_feature(flags: Choices) -> str:
+    try_lab(flags)
+    return "works"
+
+
 def _try_warp() -> str:
     """Without fetching anything."""
     from deadpeer.warp import kernels, qemu
@@ -61,10 +67,10 @@ def _finding(name: str, attempt: Callable[[], str], *, essential: bool = False) 
 
 def examine() -> Iterator[Finding]:
     for tool in ("iptables", "tcpdump", "ss"):
-        yield _finding(tool, lambda tool=tool: find_tool(tool), essential=True)  # type: ignore[misc]
+        yield _finding(tool, partial(find_tool, tool), essential=True)
     user = "as root" if sys.platform == "linux" and os.geteuid() == 0 else "without root"
     yield (lab := _finding("lab", lambda: f"{try_lab({})}, {user}", essential=True))
     features = {"--ipv6": {"ipv6": "on"}, "--delay": {"delay": "1ms"}, "--rto-max": {"rto-max": "5s"}}
     for name, flags in features.items() if lab.ok else ():
-        yield _finding(name, lambda flags=flags: try_lab(flags) and "works")  # type: ignore[misc]
+        yield _finding(name, partial(_try_feature, flags))
     yield _finding("--warp", _try_warp)

@@ -13,7 +13,7 @@ from deadpeer.model.settings import choose
 from deadpeer.model.units import roughly
 from deadpeer.usecases.catalogue import internal_script
 from deadpeer.usecases.job import Job
-from deadpeer.usecases.places import places
+from deadpeer.usecases.places import place_for
 from deadpeer.usecases.result import Result
 from deadpeer.usecases.runner import run_jobs
 
@@ -107,7 +107,7 @@ def _job(item: pytest.Item) -> Job:
         settings |= marker.kwargs
     warp, kernel, memory = (settings.pop(name, None) for name in ("warp", "kernel", "memory"))
     flags = choose(settings)
-    (place,) = places(bool(warp), [str(kernel)] if kernel else [], memory, _PRELOAD)
+    place = place_for(bool(warp), kernel and str(kernel), memory, _PRELOAD)
     invoked = item.config.invocation_params
     parameters = {
         "arguments": [str(each) for each in invoked.args],

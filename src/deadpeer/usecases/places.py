@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from deadpeer.model.errors import BadInput, CannotRun
@@ -22,6 +21,9 @@ class Place:
 
     def most_workers(self) -> int:
         return 1
+
+    def kernel(self) -> str:
+        return os.uname().release
 
     def __str__(self) -> str:
         return "real"
@@ -46,16 +48,19 @@ class Guest(Place):
         installed_mb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
         return max(1, min(CORES, installed_mb // (2 * self.memory_mb)))
 
+    def kernel(self) -> str:
+        return self.release
+
     def __str__(self) -> str:
         return self.release
 
 
-def places(warp: bool, kernels: Sequence[str], memory: str | None = None, preload: tuple[str, ...] = ()) -> list[Place]:
-    """What `--warp`, `--kernel` and `--memory` ask for. Kernels are fetched now, before any wait begins."""
-    if not warp and not kernels:
+def place_for(warp: bool, kernel: str | None = None, memory: str | None = None, preload: tuple[str, ...] = ()) -> Place:
+    """What `--warp`, `--kernel` and `--memory` ask for. The kernel is fetched now, before any wait begins."""
+    if not warp and not kernel:
         if memory:
             raise BadInput("--memory is the size of a guest; add --warp")
-        return [Place()]
+        return Place()
     memory_mb = byte_count(memory) >> 20 if memory else DEFAULT_MEMORY_MB
     if not 384 <= memory_mb <= 65536:
         raise BadInput(f"memory: {memory} is out of range; give 384M to 64G, with its unit")
@@ -65,5 +70,4 @@ def places(warp: bool, kernels: Sequence[str], memory: str | None = None, preloa
     from deadpeer.warp.qemu import qemu_path
 
     qemu_path()
-    versions: Sequence[str | None] = kernels or [None]
-    return [Guest(resolve(version).release, memory_mb, preload) for version in versions]
+    return Guest(resolve(kernel or None).release, memory_mb, preload)

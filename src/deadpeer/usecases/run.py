@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Unpack
 
@@ -12,7 +12,7 @@ from deadpeer.model.settings import Arguments, Choices, choose
 from deadpeer.netns.protocol import Script
 from deadpeer.usecases.catalogue import find_script
 from deadpeer.usecases.job import Job
-from deadpeer.usecases.places import Place, places
+from deadpeer.usecases.places import Place, place_for
 from deadpeer.usecases.result import Result
 from deadpeer.usecases.runner import run_jobs
 
@@ -30,7 +30,7 @@ def run(
 ) -> Result:
     """Run a catalogue script, or a file, in a fresh lab. With `out`, keep the recording in that folder."""
     scripts, flags = [find_script(script)], choose(settings)
-    where = places(warp, [kernel] if kernel else [], memory)
+    where = [place_for(warp, kernel, memory)]
     (job,) = run_jobs(plan(scripts, flags, where, None if out is None else Path(out)))
     return result_of(job)
 
@@ -40,6 +40,12 @@ def result_of(job: Job) -> Result:
         raise job.error
     assert job.recording
     return Result(job.recording, job.folder)
+
+
+def results_of(jobs: dict[str, Job], on_progress: Callable[[], float | None]) -> dict[str, Result]:
+    """Run them all. The first failure ends the rest."""
+    finished = {job: result_of(job) for job in run_jobs(jobs.values(), on_progress)}
+    return {name: finished[job] for name, job in jobs.items()}
 
 
 def plan(scripts: list[Script], flags: Choices, where: list[Place], out: Path | None) -> list[Job]:

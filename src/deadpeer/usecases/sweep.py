@@ -1,34 +1,33 @@
 """One run for each point of a grid. Each point has its own recording, and a finished one is never run again."""
 
+import functools
 import hashlib
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
 from deadpeer.analysis.points import Grid, Point
 from deadpeer.analysis.timeline import timeline_of
-from deadpeer.formats.folder import METADATA, check_writable, load_recording, save_recording
+from deadpeer.formats.folder import METADATA, check_writable, load_recording
 from deadpeer.formats.profiles import load_profile
-from deadpeer.model.errors import BadInput, CannotRun, DeadpeerError, Unsupported
+from deadpeer.model.errors import BadInput, CannotRun, Unsupported
 from deadpeer.model.grid import PLACE_AXES, axes_of, points_of
-from deadpeer.model.recording import Recording
 from deadpeer.model.settings import SETTINGS, Arguments, Choices, choose, switch
 from deadpeer.model.sysctls import sysctl_name
 from deadpeer.netns.protocol import Script
 from deadpeer.report.sweep import sweep_csv, sweep_document
 from deadpeer.usecases.catalogue import find_script
 from deadpeer.usecases.job import Job
-from deadpeer.usecases.places import Place, places
+from deadpeer.usecases.places import place_for
+from deadpeer.usecases.remote import Where, on_executor
 from deadpeer.usecases.run import RECORDINGS, unique
 from deadpeer.usecases.runner import run_jobs
 
 _log = logging.getLogger(__name__)
 _IDENTITY, _FINISHED = "sweep.id", "points.csv"
-_Where = tuple[bool, tuple[str, ...], str | None]
-"""The arguments of `places`."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class Sweep(Grid):
 class _Task:
     values: dict[str, str]
     repeat: int
-    where: _Where
+    where: Where
     job: Job
     point: Point | None = None
 
@@ -61,9 +60,16 @@ class SweepPlan:
     """Everything is checked here, before the first run."""
 
     def __init__(
-        self, script: Script, vary: Mapping[str, str | Iterable[object]], repeat: int, flags: Choices, place: Choices
+        self,
+        script: Script,
+        vary: Mapping[str, str | Iterable[object]],
+        repeat: int,
+        flags: Choices,
+        place: Choices,
+        executor: Executor | None = None,
     ) -> None:
-        self._script, self.axes = script, axes_of(vary, repeat)
+        self._script, self.axes, self._executor = script, axes_of(vary, repeat), executor
+        self._place_for = functools.cache(place_for)
         self._out: Path | None = None
         self._tasks = []
         for values, number in points_of(self.axes, repeat):
@@ -75,11 +81,7 @@ class SweepPlan:
             if number > 1 and "seed" not in own:  # Or a repeat would lose the very same packets.
                 own["seed"] = str(int(flags.get("seed", 1)) + number - 1)
             chosen = place | values
-            where = (
-                switch(chosen.get("warp", "off")),
-                (chosen["kernel"],) if "kernel" in chosen else (),
-                chosen.get("memory"),
-            )
+            where = (switch(chosen.get("warp", "off")), chosen.get("kernel"), chosen.get("memory"))
             self._tasks.append(_Task(values, number, where, Job(script, flags | own)))
         profiles = [
             load_profile(name) for name in sorted({each.job.flags.get("network", "direct") for each in self._tasks})
@@ -112,16 +114,16 @@ class SweepPlan:
             stem = f"{name}-{hashlib.sha256(repr((task.values, task.repeat)).encode()).hexdigest()[:6]}"
             for attempt in range(1, 10**6):
                 folder = task.job.folder = out / (stem if attempt == 1 else f"{stem}-{attempt}")
-                if not folder.exists() or _take_over(task, folder):
+                if not folder.exists() or self._take_over(task, folder):
                     break
         if done := len(self._tasks) - len(self.jobs):
             _log.warning(
                 "%d of %d points are already measured in %s, and are not run again.", done, len(self._tasks), out
             )
 
-    def run(self, executor: Executor | None = None, on_progress: Callable[[], float | None] = lambda: None) -> Sweep:
+    def run(self, on_progress: Callable[[], float | None] = lambda: None) -> Sweep:
         pending = {task.job: task for task in self._tasks if task.point is None}
-        for job in _on_executor(executor, pending) if executor else _side_by_side(pending, on_progress):
+        for job in self._execute(pending, on_progress):
             task, folder = pending[job], job.folder and job.recording and str(job.folder)
             if job.recording and self._out and not (self._out / _IDENTITY).exists():
                 (self._out / _IDENTITY).write_text(self._identity)
@@ -141,54 +143,23 @@ class SweepPlan:
             (self._out / _FINISHED).write_text(finished.as_csv(), encoding="utf-8")
         return finished
 
+    def _take_over(self, task: _Task, folder: Path) -> bool:
+        try:
+            recording = load_recording(folder)
+        except BadInput:
+            return False
+        # A version such as 6.12 may have come to mean a newer release. Only an executor's workers know theirs.
+        is_current = self._executor or recording.metadata.kernel == self._place_for(*task.where).kernel()
+        if is_current and recording.stop and recording.stop.reason in ("done", "limit"):
+            task.point = Point.of(task.values, task.repeat, timeline_of(recording), str(folder))
+        return task.point is not None
 
-def _take_over(task: _Task, folder: Path) -> bool:
-    try:
-        recording = load_recording(folder)
-    except BadInput:
-        return False
-    if recording.stop and recording.stop.reason in ("done", "limit"):
-        task.point = Point.of(task.values, task.repeat, timeline_of(recording), str(folder))
-    return task.point is not None
-
-
-def _side_by_side(tasks: dict[Job, _Task], on_progress: Callable[[], float | None]) -> Iterator[Job]:
-    resolved: dict[_Where, Place] = {where: places(*where)[0] for where in {task.where for task in tasks.values()}}
-    for job, task in tasks.items():
-        job.place = resolved[task.where]
-    return run_jobs(sorted(tasks, key=lambda job: str(job.place)), on_progress)
-
-
-def _on_executor(executor: Executor, tasks: dict[Job, _Task]) -> Iterator[Job]:
-    from concurrent.futures import as_completed
-
-    # The number tells repeats apart for executors that merge identical calls.
-    futures: dict[Future[tuple[Recording | None, DeadpeerError | None]], Job] = {
-        executor.submit(run_point, job.script, job.flags, task.where, number): job
-        for number, (job, task) in enumerate(tasks.items())
-    }
-    try:
-        for future in as_completed(futures):
-            job = futures[future]
-            try:
-                job.recording, job.error = future.result()
-            except Exception as error:
-                job.error = DeadpeerError(f"the executor failed: {error!r}")
-            if job.recording and job.folder:
-                save_recording(job.recording, job.folder)
-            yield job
-    finally:
-        for future in futures:
-            future.cancel()
-
-
-def run_point(script: Script, flags: Choices, where: _Where, _: int) -> tuple[Recording | None, DeadpeerError | None]:
-    """Runs on an executor's worker, which may be another machine."""
-    try:
-        (job,) = run_jobs([Job(script, flags, places(*where)[0])])
-    except DeadpeerError as error:
-        return None, error
-    return job.recording, job.error
+    def _execute(self, tasks: dict[Job, _Task], on_progress: Callable[[], float | None]) -> Iterator[Job]:
+        if self._executor:
+            return on_executor(self._executor, {job: task.where for job, task in tasks.items()})
+        for job, task in tasks.items():
+            job.place = self._place_for(*task.where)
+        return run_jobs(sorted(tasks, key=lambda job: str(job.place)), on_progress)
 
 
 def place_choices(warp: bool, kernel: str | None, memory: str | None) -> Choices:
@@ -215,7 +186,8 @@ def sweep(
 
     Points run side by side here, or on any `executor`. With `out`, they are recorded, and a second call resumes.
     """
-    plan = SweepPlan(find_script(script), vary, repeat, choose(settings), place_choices(warp, kernel, memory))
+    place = place_choices(warp, kernel, memory)
+    plan = SweepPlan(find_script(script), vary, repeat, choose(settings), place, executor)
     if out is not None:
         plan.record_in(Path(out))
-    return plan.run(executor)
+    return plan.run()

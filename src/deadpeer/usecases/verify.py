@@ -11,8 +11,7 @@ from deadpeer.usecases.catalogue import find_script, internal_script
 from deadpeer.usecases.job import Job
 from deadpeer.usecases.places import Place
 from deadpeer.usecases.result import Result
-from deadpeer.usecases.run import assign_folders, result_of
-from deadpeer.usecases.runner import run_jobs
+from deadpeer.usecases.run import assign_folders, results_of
 
 _DEAD_PEER = {
     "connect": "syn-sent",
@@ -52,10 +51,7 @@ def trials_for(advice: Advice, choices: Choices, place: Place, out: Path | None)
 
 
 def verify(advice: Advice, trials: dict[str, Job], on_progress: Callable[[], float | None]) -> list[Proof]:
-    for job in run_jobs(trials.values(), on_progress):
-        if job.error:
-            raise job.error
-    return [_judge(name, result_of(job), advice.goal.within_s) for name, job in trials.items()]
+    return [_judge(name, result, advice.goal.within_s) for name, result in results_of(trials, on_progress).items()]
 
 
 def _judge(name: str, result: Result, budget_s: float) -> Proof:

@@ -10,7 +10,7 @@ from deadpeer.linux.tools import find_tool
 from deadpeer.model.errors import BadInput, CannotRun
 
 _log = logging.getLogger(__name__)
-_BY_HAND = "or add a kernel yourself with `deadpeer kernels add FILE`"
+_BY_HAND = "add a kernel yourself with `deadpeer kernels add FILE`"
 
 
 def version_key(release: str) -> list[int]:
@@ -29,7 +29,7 @@ def _output(*command: str) -> str:
 def download(version: str | None, folder: Path) -> list[Path]:
     """The newest generic kernel of that version; without one, the kernel that the distribution ships by default."""
     if not shutil.which("apt-get"):
-        raise CannotRun(f"kernels are fetched through apt, which is not here; download the packages, {_BY_HAND[3:]}")
+        raise CannotRun(f"kernels are fetched through apt, which is not here; download the packages, and {_BY_HAND}")
     options: list[str] = []
     if not (releases := _releases(options)):
         # The system's lists are empty, and only root may fill them. Private ones do as well.
@@ -42,7 +42,7 @@ def download(version: str | None, folder: Path) -> list[Path]:
     if not matching:
         offered = sorted({".".join(release.split(".")[:2]) for release in releases}, key=version_key)
         choices = f"choose from {', '.join(offered)}" if offered else "run `sudo apt-get update`"
-        raise CannotRun(f"the distribution offers no kernel {version or 'at all'}; {choices}, {_BY_HAND}")
+        raise CannotRun(f"the distribution offers no kernel {version or 'at all'}; {choices}, or {_BY_HAND}")
     series = min(version_key(release)[:2] for release in matching)  # Later ones are backports.
     release = max((each for each in matching if version or version_key(each)[:2] == series), key=version_key)
     names = _output("apt-cache", *options, "pkgnames", "linux-").split()
@@ -54,7 +54,7 @@ def download(version: str | None, folder: Path) -> list[Path]:
     )
     command = ["apt-get", *options, "-o", "APT::Sandbox::User=root", "download", *parts]
     if subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=2, check=False).returncode:
-        raise CannotRun(f"could not download {parts[0]}; run `sudo apt-get update`, {_BY_HAND}")
+        raise CannotRun(f"could not download {parts[0]}; run `sudo apt-get update`, or {_BY_HAND}")
     return sorted(folder.glob("*.deb"))
 
 
