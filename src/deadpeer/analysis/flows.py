@@ -122,7 +122,7 @@ class Connection:
 
     @property
     def last_at(self) -> float:
-        return max(flow.last_at for flow in self.flows.values())
+        return max(self.flows["client"].last_at, self.flows["server"].last_at)
 
     def address(self, side: Side) -> str:
         return self.client if side == "client" else self.server

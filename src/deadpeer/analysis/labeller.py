@@ -56,7 +56,7 @@ class Labeller:
             if (
                 flow is not None
                 and flow.calm
-                and seq == flow.next
+                and (seq == flow.next or (seq == UNKNOWN and not length))  # tcpdump's text omits a bare ACK's.
                 and window
                 and place == flow.place
                 and flags & 0x117 == ACK
@@ -80,7 +80,7 @@ class Labeller:
             return
         connection, peer, fate = flow.connection, flow.peer, FATES.get(place, "seen")
         waited_s = t - (flow.sent_at or t)
-        quiet_s = t - connection.last_at if connection.last_at else 0
+        quiet_s = t - (connection.last_at or t)
         if quiet_s >= LONG_QUIET_S:
             connection.longest_quiet = (quiet_s, t)
         if flow.base == UNKNOWN and seq != UNKNOWN and not flags & (ICMP | RST):

@@ -65,9 +65,9 @@ class TextClock:
         elif self._are_gaps:
             self._now += _of_day(stamp)
         else:
-            if _of_day(stamp) + self._days_s < self._now - DAY_S / 2:
+            if (of_day_s := _of_day(stamp)) + self._days_s < self._now - DAY_S / 2:
                 self._days_s += DAY_S
-            self._now = _of_day(stamp) + self._days_s
+            self._now = of_day_s + self._days_s
         # Zero would read as "not yet" in the analysis.
         return self._now + (DAY_S if self.kind not in ("epoch", "local") else 0)
 

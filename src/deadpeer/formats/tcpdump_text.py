@@ -2,17 +2,23 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain, islice
+from typing import NamedTuple
 
 from deadpeer.formats.pasted import address_of, is_furniture
 from deadpeer.formats.source import Source
 from deadpeer.formats.tcpdump_clock import STAMP, Glimpse, TextClock
 from deadpeer.model.packets import ACK, FLAG_LETTERS, SEQUENCE_MASK, SYN, UNKNOWN, Extras, Segment, ahead
 
-PACKET = re.compile(r"(?<!\S)(\S{1,300})\.([\w-]{1,40}) > (\S{1,300})\.([\w-]{1,40}): Flags \[([A-Za-z.]{1,9})\],")
-_FIELD = re.compile(r"\b(seq|ack|win|length|mss|wscale|TS val) ([0-9]{1,10})\b")
-_INTERFACE = re.compile(r"(?:^|\s)(\S{1,20})\s+(In|Out|P|B|M)\s")
+_PACKET = re.compile(r"(?<!\S)(\S{1,340}+) > (\S{1,340}+)(?<=:) Flags \[([A-Za-z.]{1,9})\],")
+_END = re.compile(r"(.+)\.([\w-]{1,40}):?")
+_FIELDS = re.compile(
+    r"(?:\s+cksum [^,]*,)?(?:\s+seq ([0-9]{1,10})(?::[0-9]+)?,)?(?:\s+ack ([0-9]{1,10}),)?\s+win ([0-9]{1,10}),"
+    r"((?:[^,]*+,)*?)\s+length ([0-9]{1,10})\b"
+)
+_OPTION = re.compile(r"\b(mss|wscale|TS val) ([0-9]{1,10})\b")
+_INTERFACE = re.compile(r"(?:^|\s)(?:([A-Za-z]\S{0,19})\s+)?(In|Out|P|B|M)\s")
 _VERBOSE_HEAD = re.compile(r"\bIP \(tos .*?\bid ([0-9]{1,5}),.*proto (\w+)")
 _KNOWN = re.compile(
     r"\s*(?:tcpdump: |listening on |reading from file |dropped privs|Warning: |(?:\^C)?\d+ packets? |0x[0-9a-f]{4}: )"
@@ -21,17 +27,23 @@ _OTHER_PACKET = re.compile(r"\b(?:IP6?|ARP,|ICMP6?|ethertype)\b| > \S+: ")
 _FLAG_BITS = {letter: bit for bit, letter in FLAG_LETTERS}
 
 
-@dataclass(slots=True)
-class _Line:
+class _Line(NamedTuple):
     stamp: re.Match[str] | None
     route: tuple[str, str] | None = None
     flags: int = 0
-    fields: dict[str, int] | None = None
+    seq: int | None = None
+    ack: int = 0
+    window: int = 0
+    length: int = 0
+    options: str = ""
     interface: str = ""
     ident: int = 0
 
+    def option(self, wanted: str) -> int | None:
+        return next((int(value) for name, value in _OPTION.findall(self.options) if name == wanted), None)
+
     def glimpse(self) -> Glimpse:
-        return Glimpse(self.stamp, self.route and " ".join(self.route), (self.fields or {}).get("TS val"))
+        return Glimpse(self.stamp, self.route and " ".join(self.route), self.option("TS val"))
 
 
 class _Numbering:
@@ -43,9 +55,10 @@ class _Numbering:
 
     def absolute(self, source: str, seq: int | None, ack: int) -> tuple[int | None, int]:
         own, peers = self._bases if source == self._source else self._bases[::-1]
-        for number, base in ((ack, peers), (seq, own)):
-            if self._is_relative is None and number is not None and base:
+        for number, base in ((ack, peers), (seq, own)) if self._is_relative is None else ():
+            if number is not None and base:
                 self._is_relative = abs(ahead(number, 0)) < abs(ahead(number, base))
+                break
         if not self._is_relative:
             return seq, ack
         return None if seq is None else seq + own & SEQUENCE_MASK, ack + peers & SEQUENCE_MASK
@@ -59,28 +72,20 @@ def read_text(source: Source, time_style: str | None) -> tuple[TextClock, Iterat
 
 
 def _lines(source: Source) -> Iterator[_Line]:
-    head: str | None = None
+    head = ""
     in_other_packet = False
     for number, text in source.lines():
         stamp = STAMP.match(text)
-        packet = PACKET.search(text) if ": Flags [" in text else None
+        packet = _PACKET.search(text, stamp.end() if stamp else 0) if ": Flags [" in text else None
         # With -v, the IP header has a line of its own; and an ICMP error goes on to quote a packet.
         if packet and not (in_other_packet and not stamp and text[0].isspace()):
-            fields = {name: int(value) for name, value in reversed(_FIELD.findall(text, packet.end()))}
-            before, head, in_other_packet = (
-                f"{head or ''} {text[: packet.start()]}" if not stamp else text[: packet.start()],
-                None,
-                False,
-            )
-            if "win" not in fields or "length" not in fields or ("." in packet[5]) != ("ack" in fields):
+            before = text[stamp.end() : packet.start()] if stamp else f"{head} {text[: packet.start()]}"
+            head, in_other_packet = "", False
+            if line := _packet_line(stamp or STAMP.match(before), before, packet):
+                source.understood()
+                yield line
+            else:
                 source.not_understood(number, text)
-                continue
-            source.understood()
-            interface, verbose = _INTERFACE.search(before), _VERBOSE_HEAD.search(before)
-            route = (address_of(packet[1], packet[2]), address_of(packet[3], packet[4]))
-            flags = sum(_FLAG_BITS.get(letter, 0) for letter in set(packet[5]))
-            place = f"{interface[1] if interface[1][0].isalpha() else ''} {interface[2]}" if interface else ""
-            yield _Line(stamp or STAMP.match(before), route, flags, fields, place, int(verbose[1]) if verbose else 0)
         elif (stamp or not text[0].isspace()) and (verbose := _VERBOSE_HEAD.search(text)) and verbose[2] == "TCP":
             head, in_other_packet = text, False
         elif _KNOWN.match(text) or is_furniture(text):
@@ -93,26 +98,50 @@ def _lines(source: Source) -> Iterator[_Line]:
             source.not_understood(number, text)
 
 
+def _packet_line(stamp: re.Match[str] | None, before: str, packet: re.Match[str]) -> _Line | None:
+    fields, (route, flags) = _FIELDS.match(packet.string, packet.end()), _route_and_flags(*packet.groups())
+    if fields is None or route is None:
+        return None
+    seq, ack, window, options, length = fields.groups()
+    if bool(flags & ACK) != bool(ack):
+        return None
+    numbers = (int(seq) if seq else None, int(ack or 0), int(window), int(length))
+    return _Line(stamp, route, flags, *numbers, options, *_interface_and_ident(before))
+
+
+@lru_cache(maxsize=1 << 15)
+def _route_and_flags(source: str, destination: str, letters: str) -> tuple[tuple[str, str] | None, int]:
+    sender, receiver = _END.fullmatch(source), _END.fullmatch(destination)
+    route = (address_of(*sender.groups()), address_of(*receiver.groups())) if sender and receiver else None
+    return route, sum(_FLAG_BITS.get(letter, 0) for letter in set(letters))
+
+
+@lru_cache(maxsize=64)
+def _interface_and_ident(before: str) -> tuple[str, int]:
+    interface, verbose = _INTERFACE.search(before), _VERBOSE_HEAD.search(before)
+    return " ".join(interface.groups("")) if interface else "", int(verbose[1]) if verbose else 0
+
+
 def _segments(lines: Iterator[_Line], clock: TextClock, source: Source) -> Iterator[Segment]:
-    numberings: dict[frozenset[str], _Numbering] = {}
+    numberings: dict[tuple[str, str], _Numbering] = {}
     places: dict[str, int] = {}
     for line in lines:
+        stamp, route, flags, seq, ack, window, length, _, interface, ident = line
         try:
-            t = clock.read(*line.glimpse())
+            t = clock.read(stamp) if stamp else clock.read(*line.glimpse())
         except ValueError:
             source.notify("a line has a date that does not exist, and is left out")
             continue
-        if line.route is None or line.fields is None:
+        if route is None:
             continue
-        fields, pair = line.fields, frozenset(line.route)
-        seq, ack = fields.get("seq"), fields.get("ack", 0)
-        if line.flags & ACK:
-            if line.flags & SYN or pair not in numberings:
-                numberings[pair] = _Numbering(line.route[0], seq, ack)
+        if flags & ACK:
+            if flags & SYN or route not in numberings:
+                numberings[route] = numberings[route[1], route[0]] = _Numbering(route[0], seq, ack)
             else:
-                seq, ack = numberings[pair].absolute(line.route[0], seq, ack)
-        scale = min(fields["wscale"], 14) if "wscale" in fields else None
-        extras = Extras(fields.get("mss"), scale) if line.flags & SYN else None
-        place = places.setdefault(line.interface, len(places))
-        header = (UNKNOWN if seq is None else seq & SEQUENCE_MASK, ack & SEQUENCE_MASK, line.flags, fields["win"])
-        yield t, line.route, *header, fields["length"], line.ident, place, extras
+                seq, ack = numberings[route].absolute(route[0], seq, ack)
+        extras = None
+        if flags & SYN:
+            scale = line.option("wscale")
+            extras = Extras(line.option("mss"), scale and min(scale, 14))
+        seq, place = UNKNOWN if seq is None else seq & SEQUENCE_MASK, places.setdefault(interface, len(places))
+        yield t, route, seq, ack & SEQUENCE_MASK, flags, window, length, ident, place, extras

@@ -1,5 +1,6 @@
 """A timeline as rows, which both the text and the JSON show."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,6 +29,7 @@ class Row:
     details: dict[str, Any] = field(default_factory=dict)
 
 
+@functools.cache
 def flag_letters(flags: int) -> str:
     return "".join(letter for bit, letter in FLAG_LETTERS if flags & bit) or "none"
 
