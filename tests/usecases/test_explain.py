@@ -193,6 +193,21 @@ def test_text_across_midnight_as_pasted_into_a_ticket(incident):
     )
 
 
+def test_text_coloured_by_grep_or_copied_from_a_web_page(incident):
+    text = tcpdump_text(incident / "sll2.pcap", "-nv")
+    for changed in (text.replace(" ", "\xa0"), text.replace("4003", "\x1b[01;31m\x1b[K4003\x1b[m\x1b[K")):
+        assert essence(save(changed)) == essence(incident / "ethernet.pcap")
+
+
+@pytest.mark.parametrize("flags", ["-n", "-nS", "-nvv"])
+def test_text_without_its_syn_acks_invents_no_retransmissions(incident, flags):
+    not_captured = [each for each in rdpcap(str(incident / "ethernet.pcap")) if each[TCP].flags != "SA"]
+    wrpcap("holes.pcap", not_captured)
+    cut_out = re.sub(r"(?m)^.*Flags \[S\.\].*\n", "", tcpdump_text(incident / "ethernet.pcap", flags))
+    for text in (cut_out, tcpdump_text("holes.pcap", flags)):
+        assert essence(save(text)) == essence("holes.pcap")
+
+
 def test_ambiguous_times_name_the_flag():
     line = " 00:00:0{}.000000 IP 192.0.2.1.40000 > 192.0.2.2.80: Flags [S], seq 7, win 1, length 0\n"
     path = save("".join(line.format(second) for second in (0, 1, 2, 4)))

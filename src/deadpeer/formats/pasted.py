@@ -5,11 +5,17 @@ import re
 import socket
 
 from deadpeer.model.packets import endpoint
+from deadpeer.model.text import ESCAPES
 
 _FURNITURE = re.compile(
     r"\s*(?:```|~~~|\{(?:code|noformat)|[-=]{3,}$|\^C$|\.\.\.$"
     r"|(?:\([\w.-]+\) )?(?:\[?[\w.-]+@[^$#%]*|[\w~/.:-]*)\s?[$#%](?: |$))"
 )
+
+
+def as_printed(line: str) -> str:
+    """Without the colours of grep, and the no-break spaces of a web page."""
+    return (ESCAPES.sub("", line) if "\x1b" in line else line).replace("\xa0", " ")
 
 
 def is_furniture(line: str) -> bool:

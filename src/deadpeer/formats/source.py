@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO, cast
 
+from deadpeer.formats.pasted import as_printed
 from deadpeer.model.errors import BadInput
 
 _CAPTURE_MAGIC = {bytes.fromhex(magic) for magic in ("a1b2c3d4", "d4c3b2a1", "a1b23c4d", "4d3cb2a1", "0a0d0d0a")}
@@ -56,7 +57,7 @@ class Source:
             try:
                 while line := text.readline(_LONGEST_LINE):
                     number += 1
-                    if line := line.rstrip():
+                    if line := as_printed(line).rstrip():
                         yield number, line
             finally:
                 text.detach()

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from deadpeer.formats.pasted import address_of, is_furniture
 from deadpeer.formats.source import Source
 from deadpeer.formats.tcpdump_clock import STAMP, Glimpse, TextClock
-from deadpeer.model.packets import ACK, FLAG_LETTERS, SEQUENCE_MASK, SYN, UNKNOWN, Extras, Segment, ahead
+from deadpeer.formats.tcpdump_numbering import Numbering
+from deadpeer.model.packets import ACK, FLAG_LETTERS, SEQUENCE_MASK, SYN, UNKNOWN, Extras, Segment
 
 _PACKET = re.compile(r"(?<!\S)(\S{1,340}+) > (\S{1,340}+)(?<=:) Flags \[([A-Za-z.]{1,9})\],")
 _END = re.compile(r"(.+)\.([\w-]{1,40}):?")
@@ -44,24 +45,6 @@ class _Line(NamedTuple):
 
     def glimpse(self) -> Glimpse:
         return Glimpse(self.stamp, self.route and " ".join(self.route), self.option("TS val"))
-
-
-class _Numbering:
-    """Without -S, tcpdump prints a connection's first acknowledging packet in full, and later ones relative to it."""
-
-    def __init__(self, source: str, seq: int | None, ack: int) -> None:
-        self._source, self._bases = source, (seq or 0, ack - 1 & SEQUENCE_MASK)
-        self._is_relative: bool | None = None
-
-    def absolute(self, source: str, seq: int | None, ack: int) -> tuple[int | None, int]:
-        own, peers = self._bases if source == self._source else self._bases[::-1]
-        for number, base in ((ack, peers), (seq, own)) if self._is_relative is None else ():
-            if number is not None and base:
-                self._is_relative = abs(ahead(number, 0)) < abs(ahead(number, base))
-                break
-        if not self._is_relative:
-            return seq, ack
-        return None if seq is None else seq + own & SEQUENCE_MASK, ack + peers & SEQUENCE_MASK
 
 
 def read_text(source: Source, time_style: str | None) -> tuple[TextClock, Iterator[Segment]]:
@@ -123,7 +106,7 @@ def _interface_and_ident(before: str) -> tuple[str, int]:
 
 
 def _segments(lines: Iterator[_Line], clock: TextClock, source: Source) -> Iterator[Segment]:
-    numberings: dict[tuple[str, str], _Numbering] = {}
+    numbering = Numbering()
     places: dict[str, int] = {}
     for line in lines:
         stamp, route, flags, seq, ack, window, length, _, interface, ident = line
@@ -134,11 +117,7 @@ def _segments(lines: Iterator[_Line], clock: TextClock, source: Source) -> Itera
             continue
         if route is None:
             continue
-        if flags & ACK:
-            if flags & SYN or route not in numberings:
-                numberings[route] = numberings[route[1], route[0]] = _Numbering(route[0], seq, ack)
-            else:
-                seq, ack = numberings[route].absolute(route[0], seq, ack)
+        seq, ack = numbering.absolute(route, flags, seq, ack)
         extras = None
         if flags & SYN:
             scale = line.option("wscale")

@@ -2,12 +2,12 @@
 
 import re
 
-_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
 def plain(text: str) -> str:
     """Users' text with nothing left in it that a terminal would obey."""
     if text.isprintable():
         return text
-    text = _ESCAPES.sub("", text).expandtabs(4)
+    text = ESCAPES.sub("", text).expandtabs(4)
     return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)

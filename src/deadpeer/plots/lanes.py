@@ -1,6 +1,7 @@
 """One connection as lanes: each end's state and timer, and between them its packets."""
 
 from itertools import groupby, pairwise
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
@@ -32,6 +33,7 @@ SIGN: dict[Side, int] = {"client": 1, "server": -1}
 
 TIMER_COLOURS = {"on": ORANGE, "keepalive": GREEN, "persist": PURPLE, "timewait": BLUE, "unknown": GREY}
 DENSE = "#cfe6f5"
+HICCUP_MARK: dict[str, Any] = {"marker": "o", "linestyle": "", "color": INK, "markersize": 3.5}
 _MOST_ARROWS, _MOST_RUNS = 250, 12
 _HICCUPS = ("retransmission", "tail loss probe", "zero window", "window probe")
 _BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 1, "alpha": 0.85}
@@ -77,11 +79,9 @@ class Lanes:
         gaps = LabelRow(self._axes, sign * WIRE * 0.55, 7.5)
         runs = [list(run) for _, run in groupby((each for each in sent if each.kind != "ACK"), lambda each: each.kind)]
         is_busy = len(runs) > _MOST_RUNS
-        if is_busy:  # Single hiccups are too many to name, so each is a tick, and only real series get names.
+        if is_busy:  # Single hiccups are too many to name, so each is a dot, and only real series get names.
             hiccups = sorted({round(self.x(each.t), 2) for each in sent if each.kind in _HICCUPS})
-            self._axes.plot(
-                hiccups, [sign * (WIRE - 0.08)] * len(hiccups), "|", color=INK, markersize=8, mew=0.8, zorder=4
-            )
+            self._axes.plot(hiccups, [sign * WIRE / 4] * len(hiccups), zorder=4, **HICCUP_MARK)
             self.has_hiccups |= bool(hiccups)
             runs = [
                 run for run in runs if run[-1].number > 1 or run[0].kind not in ("data", "window update", *_HICCUPS)

@@ -28,7 +28,7 @@ from deadpeer.plots.canvas import (
     TimeAxis,
     page_at,
 )
-from deadpeer.plots.lanes import DENSE, NAMES, SIGN, STATE_BAND, TIMER_BAND, TIMER_COLOURS, WIRE, Lanes
+from deadpeer.plots.lanes import DENSE, HICCUP_MARK, NAMES, SIGN, STATE_BAND, TIMER_BAND, TIMER_COLOURS, WIRE, Lanes
 from deadpeer.report.words import TIMER_NAMES, conclusion
 
 MOST_PANELS = 60
@@ -199,7 +199,7 @@ def _legend(timeline: Timeline, packets: list[Packet], lanes: Lanes) -> list[Any
         if fate in fates
     ]
     handles += [Patch(color=DENSE, label="steady traffic")] if lanes.has_dense_traffic else []
-    hiccup = Line2D([], [], color=INK, marker="|", linestyle="", label="retransmission or zero window")
+    hiccup = Line2D([], [], label="retransmission, zero window or its probe", **HICCUP_MARK)
     handles += [hiccup] if lanes.has_hiccups else []
     handles += [Patch(color=_FAULT, label="fault in force")] if _faults(timeline) else []
     handles += [Patch(color=SKY, label="predicted end")] if _visible_window(timeline) else []
