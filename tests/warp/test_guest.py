@@ -21,6 +21,7 @@ from support import (
 )
 
 import deadpeer
+from deadpeer.warp.guard import follow
 
 WAITS_FOR_THE_HOST = """
 import pathlib, threading
@@ -53,6 +54,19 @@ def test_clock_skips_again_after_a_process_is_killed_in_the_middle_of_a_read(gue
         time.sleep(5000)
     """
     assert run_all({0: job(script, guests["6.1"])})[0]().timeline.stop.reason == "done"
+
+
+def test_a_late_answer_does_not_hide_the_next_request():
+    unanswered = set()
+    follow(
+        b"9p_client_res: client 77 response P9_TREAD tag  0 err 0\n9p_client_req: client 77 request P9_TWALK tag  0\n",
+        unanswered,
+    )
+    assert len(unanswered) == 1
+    follow(b"9p_client_res: client 77 response P9_TREAD tag  1 err 0\n", unanswered)
+    assert len(unanswered) == 1
+    follow(b"9p_client_res: client 77 response P9_TWALK tag  0 err 0\n", unanswered)
+    assert not unanswered
 
 
 def test_host_files_are_there_and_writes_stay_in_the_guest(guests, monkeypatch):

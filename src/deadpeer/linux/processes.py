@@ -24,7 +24,8 @@ def thread_states(pids: Iterable[int]) -> set[str]:
     for pid in pids:
         with suppress(OSError):
             for status in Path(f"/proc/{pid}/task").glob("*/stat"):
-                states.add(chr(status.read_bytes().rpartition(b") ")[2][0]))
+                with suppress(OSError):  # One thread's end must not hide the others.
+                    states.add(chr(status.read_bytes().rpartition(b") ")[2][0]))
     return states
 
 

@@ -6,6 +6,7 @@ busy for as long as a request is unanswered.
 """
 
 import os
+import re
 import select
 import time
 from pathlib import Path
@@ -17,6 +18,8 @@ from deadpeer.model.errors import CannotRun
 
 _TRACING = Path("/sys/kernel/tracing")
 _SUSPICIOUS_S = 0.005
+# Word of lost events matches too, and so counts as a request.
+_EVENT = re.compile(rb"client (\d+) (request|response) \S+ tag +(\S+)|LOST")
 
 
 def start_guard() -> None:
@@ -36,20 +39,27 @@ def start_guard() -> None:
     os.close(trace)
 
 
+def follow(events: bytes, unanswered: set[tuple[bytes, bytes]]) -> None:
+    """By name, and not as a count: the late answer to a request that was given up on must not stand for another's."""
+    for client, kind, tag in _EVENT.findall(events):
+        (unanswered.discard if kind == b"response" else unanswered.add)((client, tag))
+
+
 def _guard(trace: int) -> NoReturn:
     os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
-    unanswered, heard_at = 0, 0.0
+    unanswered: set[tuple[bytes, bytes]] = set()
+    heard_at = 0.0
     while True:
         try:
             events = os.read(trace, 1 << 16)
         except BlockingIOError:
-            if unanswered <= 0:
-                unanswered = 0
+            if not unanswered:
                 select.select([trace], [], [])
             elif time.monotonic() - heard_at > _SUSPICIOUS_S:
                 # A request whose process was killed is never answered in the trace.
-                someone_waits = "D" in thread_states(process_ids())
-                unanswered, heard_at = unanswered if someone_waits else 0, time.monotonic()
+                if not thread_states(set(process_ids()) - {os.getpid()}) & {"D", "R"}:
+                    unanswered.clear()
+                heard_at = time.monotonic()
         else:
-            unanswered += events.count(b"9p_client_req") - events.count(b"9p_client_res") + events.count(b"LOST")
+            follow(events, unanswered)
             heard_at = time.monotonic()
