@@ -53,7 +53,7 @@ def as_nobody(*also_readable):
 
 
 def source(body, decorator=""):
-    imports = "import os, socket, subprocess, sys, time\nfrom deadpeer import *\n"
+    imports = "import os, socket, subprocess, sys, time\nfrom deadpeer import experiment\n"
     return f"{imports}@experiment({decorator})\ndef mine(lab):\n{textwrap.indent(textwrap.dedent(body), '    ')}\n"
 
 

@@ -19,6 +19,7 @@ _FILE_HEADER_SIZE = 24
 _RECORD = struct.Struct("=IIII")
 _STATISTICS = re.compile(rb"(\d+) packets? captured, (\d+) packets? received by filter, (\d+) packets? dropped")
 _FILTER = "tcp or icmp or (icmp6 and ip6[40] < 128)"
+_KILLED = "tcpdump ended in the middle of the run; something killed it"
 
 
 class Capture:
@@ -45,6 +46,8 @@ class Capture:
             if not (more := self._messages.read(4096)):
                 raise CannotRun(f"tcpdump (4.99 or later) did not start: {said.decode(errors='replace').strip()}")
             said += more
+        # What came before its filter was in place, such as IPv6's multicast reports, it counts and never writes.
+        self._strays = self._statistics()[0]
         if os.geteuid() == 0:  # Other users have a small allowance of pipe memory.
             fcntl.fcntl(self.descriptor, fcntl.F_SETPIPE_SZ, 1 << 20)
 
@@ -66,7 +69,7 @@ class Capture:
         except BlockingIOError:  # A drain on the script's thread came first.
             return []
         if not more:
-            raise CannotRun("tcpdump ended in the middle of the run; something killed it")
+            raise CannotRun(_KILLED)
         data, start, frames = self._buffer + more, self._skip, []
         while start + _RECORD.size <= len(data):
             whole_s, microseconds, length, wire_length = _RECORD.unpack_from(data, start)
@@ -81,14 +84,18 @@ class Capture:
 
     def drain(self) -> tuple[list[Frame], int]:
         """All that the kernel has handed to tcpdump so far, and how many sightings were lost."""
+        received, lost = self._statistics()
+        expected, frames = received - self._strays, []
+        while self._count < expected - lost and select.select([self.descriptor], [], [], 5)[0]:
+            frames += self.read()
+        return frames, max(lost, expected - self._count)
+
+    def _statistics(self) -> tuple[int, int]:
+        """How many packets the kernel had for tcpdump, and how many of them it had no room for."""
         self._process.send_signal(signal.SIGUSR1)
         said = b""
         while not (statistics := _STATISTICS.search(said)):
             if not (more := self._messages.read(4096)):
-                raise CannotRun("tcpdump ended in the middle of the run; something killed it")
+                raise CannotRun(_KILLED)
             said += more
-        received, lost = int(statistics[2]), int(statistics[3])
-        frames = []
-        while self._count < received - lost and select.select([self.descriptor], [], [], 5)[0]:
-            frames += self.read()
-        return frames, max(lost, received - self._count)
+        return int(statistics[2]), int(statistics[3])
