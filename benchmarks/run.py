@@ -130,7 +130,7 @@ def check() -> None:
         "@pytest.mark.deadpeer(warp=True)\ndef test_warp(tcp_lab): pass\ndef test_plain(): pass"
     )
     plain_s, real_s, warp_s = (
-        median(sys.executable, "-m", "pytest", "-k", name, runs=1).wall_s for name in ("plain", "real", "test_warp")
+        median(sys.executable, "-m", "pytest", "-k", name).wall_s for name in ("plain", "real", "test_warp")
     )
     report("A `tcp_lab` test adds", f"{real_s - plain_s:.1f} s; under warp {warp_s - plain_s:.1f} s")
 

@@ -45,7 +45,7 @@ def plot_check(verdict: Verdict, path: Path) -> None:
                 axes.barh(y, end_s - left_s, 0.55, left_s, color=colour, hatch=hatch, edgecolor="white", linewidth=0)
                 keys[label] = Patch(facecolor=colour, hatch=hatch, edgecolor="white", label=label)
                 if row.socket.predicted and row.socket.predicted[0] < right_s:
-                    axes.plot(row.socket.predicted, [y - 0.38] * 2, color=SKY, linewidth=4, solid_capstyle="projecting")
+                    axes.plot(row.socket.predicted, [y - 0.38] * 2, "s-", color=SKY, linewidth=4, markersize=3)
                     keys["predicted"] = Line2D([], [], color=SKY, linewidth=4, label="predicted for the kernel")
                 if row.program.after_s:
                     (keys["exit"],) = axes.plot(
