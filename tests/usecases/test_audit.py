@@ -154,7 +154,7 @@ def test_it_refuses_to_read_where_that_would_change_the_traffic_class(tcp_lab, a
 def test_without_root_it_enters_a_container_of_ones_own(tcp_lab, as_root, tmp_path):
     tmp_path.chmod(0o777)
     holds = "import socket; l = socket.create_server(('127.0.0.1', 0)); s = socket.create_connection(l.getsockname())"
-    inside = f'ip link set lo up; exec {sys.executable} -c "{holds}; print(flush=True); input()"'
+    inside = f'ip link set lo up; exec "{sys.executable}" -c "{holds}; print(flush=True); input()"'
     command = [*as_nobody(tmp_path), "/usr/bin/unshare", "-Urn", "sh", "-c", inside]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as container:
         container.stdout.readline()

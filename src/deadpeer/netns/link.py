@@ -9,6 +9,7 @@ import random
 import select
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NoReturn
 
 from deadpeer.linux.nfqueue import PacketQueue
@@ -24,10 +25,14 @@ def shape_link(bench: Bench) -> None:
     profile = bench.profile
     if not (profile.delay_s or profile.loss or profile.rate_bps):
         return
+    # Seeding may import a hash function, which the first packet would have to wait for.
+    dice = {leg.router_index: random.Random(f"{bench.settings.seed} {side}") for side, leg in LEGS.items()}
     with bench.topology.router.inside():
         queue = PacketQueue(0)
-        if os.fork() == 0:
-            _relay(queue, profile, bench.settings.seed)
+        if (relay := os.fork()) == 0:
+            _relay(queue, profile, dice)
+    with suppress(PermissionError):  # Any wait for the CPU adds to the delay. Only root and guests may do this.
+        os.sched_setscheduler(relay, os.SCHED_FIFO, os.sched_param(1))
     queue.socket.close()
     # After the faults, so that a packet which came before one is delivered, as it is without a delay.
     bench.firewall.install("mangle", [f"-A POSTROUTING -j NFQUEUE --queue-num {queue.number}"])
@@ -48,9 +53,8 @@ def gate_client_data(bench: Bench, passes: Callable[[int], bool]) -> None:
     bench.firewall.install("filter", [f"-A FORWARD {match} -j NFQUEUE --queue-num {queue.number}"])
 
 
-def _relay(queue: PacketQueue, profile: Profile, seed: int) -> NoReturn:
+def _relay(queue: PacketQueue, profile: Profile, dice: dict[int, random.Random]) -> NoReturn:
     in_flight: list[tuple[float, bytes]] = []
-    dice = {leg.router_index: random.Random(f"{seed} {side}") for side, leg in LEGS.items()}
     busy_until = dict.fromkeys(dice, 0.0)
     try:
         while True:
