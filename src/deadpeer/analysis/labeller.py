@@ -6,10 +6,7 @@ It takes the segments of many flows, once and in order, and knows nothing of fau
 from collections.abc import Callable, Iterable, Mapping
 
 from deadpeer.analysis.flows import Connection, Fate, Flow, Packet
-from deadpeer.analysis.labels import (
-    deliver,
-    label_of,
-)
+from deadpeer.analysis.labels import deliver, label_of
 from deadpeer.model.errors import BadInput
 from deadpeer.model.events import Side
 from deadpeer.model.packets import (

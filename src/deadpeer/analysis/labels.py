@@ -5,17 +5,7 @@ window tells them apart.
 """
 
 from deadpeer.analysis.flows import Attempts, Fate, Flow, Kind
-from deadpeer.model.packets import (
-    ACK,
-    FIN,
-    ICMP,
-    RST,
-    SEQUENCE_MASK,
-    SYN,
-    UNKNOWN,
-    Segment,
-    ahead,
-)
+from deadpeer.model.packets import ACK, FIN, ICMP, RST, SEQUENCE_MASK, SYN, UNKNOWN, Segment, ahead
 
 _SHORTEST_TIMER_S = 0.19
 _Label = tuple[Kind, int, bool]

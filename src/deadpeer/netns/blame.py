@@ -11,7 +11,7 @@ from deadpeer.model.errors import CannotRun, DeadpeerError, refused_by_system
 
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EAGAIN)
 _MACHINERY = re.compile("^<|/(_pytest|pluggy)/")
-_PACKAGE = str(Path(__file__).parent.parent)
+_PACKAGE = f"{Path(__file__).parent.parent}/"
 
 
 def is_ours(path: str) -> bool:
