@@ -134,7 +134,7 @@ def load() -> str:
 
 
 def suite() -> str:
-    """Not among the defaults, for it takes an hour."""
+    """Not among the defaults, for it takes over an hour."""
     with busy_cores():
         for _ in range(10):
             subprocess.run(["make", "test"], cwd=Path(__file__).parent.parent, check=True)
