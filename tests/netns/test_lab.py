@@ -25,6 +25,8 @@ SCRIPTS = {
     "options": "lab.server.listen(); lab.client.connect(syn_count=3, send_buffer='64K', nodelay=True, user_timeout='9s')",
     "library": "lab.server.listen(); c = socket.create_connection(('server', 1234)); lab.blackhole(); lab.wait_for_end()",
     "library left open": "lab.server.listen(); c = socket.create_connection(('server', 1234)); lab.state(c)",
+    "library pool": "lab.server.listen()\nwith lab.bench.loop.changed: pool = [socket.create_connection(('server', 1234)) for _ in range(30)]\n"
+    + "lab.state(); lab.note('', first=pool[0].getsockname()[1])",
     "burst": "lab.server.listen(); c = lab.client.connect(nodelay=True)\nfor _ in range(100): c.send(b'x')\n"
     + "while c.unsent(): pass",
     "ss": CONNECT
@@ -112,6 +114,11 @@ def test_options_are_read_back_and_flags_win(ran):
 def test_a_librarys_socket_gets_the_flags_and_an_inferred_error(ran):
     outcome = ran("library").outcome
     assert (outcome.error, outcome.error_inferred) == ("ETIMEDOUT", True)
+
+
+def test_of_sockets_seen_at_once_the_first_to_connect_is_the_subject(ran):
+    result = ran("library pool")
+    assert result.timeline.subject.socket.local.endswith(f":{notes(result)['first']}")
 
 
 def test_the_scripts_return_does_not_look_like_an_end(ran):

@@ -44,6 +44,12 @@ def program(peer="server"):
         yield do
 
 
+def audit_everything(lab, *flags, **keywords):
+    """The lab borrows descriptors too. While it has one, it is that socket's holder as much as the program is."""
+    with lab.bench.loop.changed:
+        return cli("audit", *flags, **keywords)
+
+
 def test_real_options_groups_and_the_gate(tcp_lab):
     tcp_lab.server.listen(backlog=500)
     with program() as do:
@@ -51,7 +57,7 @@ def test_real_options_groups_and_the_gate(tcp_lab):
         cli("audit", "--pid", do.pid, "--within", "30s")
         assert do("pool = [dial() for _ in range(200)]") == "ok"
         sockets = cli_json("audit", "--pid", do.pid)["sockets"]
-        shown = cli("audit", "--port", 1234, "--within", "30s", code=1)
+        shown = audit_everything(tcp_lab, "--port", 1234, "--within", "30s", code=1)
     (good,) = [each for each in sockets if each["options"]["keepalive"]]
     assert good["options"] == {"keepalive": {"idle_s": 10, "interval_s": 5, "count": 3}, "user_timeout_s": 25}
     assert 25 <= good["phases"]["idle"]["latest_s"] <= 26
@@ -83,7 +89,7 @@ def test_close_wait_pile_up(tcp_lab):
         do("pool = [dial() for _ in range(12)]")
         for _ in range(12):
             tcp_lab.server.accept().close()
-        assert "CLOSE-WAIT pile-up" in cli("audit").stdout
+        assert "CLOSE-WAIT pile-up" in audit_everything(tcp_lab).stdout
 
 
 def test_pid_uses_that_processes_namespace_and_sysctls(tcp_lab):
@@ -119,7 +125,9 @@ def test_what_it_may_not_read_is_unknown_and_fails_the_gate(tcp_lab):
     with program() as do:
         do("s = dial((10, 5, 3), 25000); import ctypes; ctypes.CDLL(None).prctl(4, 0)")  # No longer dumpable.
         powerless = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []
-        (seen,) = json.loads(cli("audit", "--json", "--within", "1h", prefix=powerless, code=1).stdout)["sockets"]
+        (seen,) = json.loads(audit_everything(tcp_lab, "--json", "--within", "1h", prefix=powerless, code=1).stdout)[
+            "sockets"
+        ]
     assert seen["options"] == {"keepalive": "unknown", "user_timeout_s": "unknown"}
     assert (seen["hangs_s"], seen["phases"]["sending"]["latest_s"]) == ("unknown", "unknown")
 
@@ -128,7 +136,7 @@ def test_a_process_name_stays_text(tcp_lab):
     tcp_lab.server.listen()
     with program() as do:
         do(r"s = dial(); open('/proc/self/comm', 'w').write('[red]\x1b]0;x\x07')")
-        assert r"[red]\x1b]0;x\x07" in cli("audit").stdout
+        assert r"[red]\x1b]0;x\x07" in audit_everything(tcp_lab).stdout
     assert "there is no process" in cli("audit", "--pid", do.pid, code=2).stderr
 
 

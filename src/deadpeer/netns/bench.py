@@ -29,7 +29,7 @@ class Bench:
         self.loop = Loop(journal)
         self.firewall = Firewall(topology.router, journal, ipv6=self.settings.ipv6)
         self.wire = Wire(capture, self.loop, journal)
-        self.tracker = Tracker(topology, self.loop, journal, subject)
+        self.tracker = Tracker(topology, self.loop, journal, self.wire, subject)
         self.own_machine: NetworkNamespace | None = None
         """In a guest, the first namespace, where machine-wide settings are made."""
         self.outputs: list[Output] = []

@@ -84,10 +84,15 @@ class Capture:
 
     def drain(self) -> tuple[list[Frame], int]:
         """All that the kernel has handed to tcpdump so far, and how many sightings were lost."""
-        received, lost = self._statistics()
-        expected, frames = received - self._strays, []
-        while self._count < expected - lost and select.select([self.descriptor], [], [], 5)[0]:
-            frames += self.read()
+        frames = []
+        for _ in range(3):
+            received, lost = self._statistics()
+            expected = received - self._strays
+            while self._count < expected - lost and select.select([self.descriptor], [], [], 5)[0]:
+                frames += self.read()
+            # Past the count, we may have a packet's coming and not yet its going, and it would look dropped.
+            if self._count <= expected - lost:
+                break
         return frames, max(lost, expected - self._count)
 
     def _statistics(self) -> tuple[int, int]:

@@ -17,12 +17,14 @@ from deadpeer.netns.loop import Loop
 from deadpeer.netns.owners import Owners
 from deadpeer.netns.topology import LEGS, Topology, other
 from deadpeer.netns.tracked import Tracked
+from deadpeer.netns.wire import Wire
 
 _AFTER_PACKET_S = 0.001  # The timer that sent a packet is armed again only afterwards.
 
 
 class Tracker:
-    def __init__(self, topology: Topology, loop: Loop, journal: Journal, subject_side: Side) -> None:
+    def __init__(self, topology: Topology, loop: Loop, journal: Journal, wire: Wire, subject_side: Side) -> None:
+        self._wire = wire
         self._loop, self._journal, self.subject_side = loop, journal, subject_side
         self.sockets: dict[SocketId, Tracked] = {}
         self.subject: SocketId | None = None
@@ -57,6 +59,8 @@ class Tracker:
                 for identity in [known for known in self._live if known.side == side and known not in found]:
                     self._live.pop(identity).gone_at = now
                     self._journal.emit(Gone(now, identity))
+                if self.subject is None and side == self.subject_side:
+                    self._choose_first([identity for identity in found if identity not in self.bystanders])
                 for identity, state in found.items():
                     self._update(identity, state, now)
             self.owners.inspect(self._live, began)
@@ -66,11 +70,17 @@ class Tracker:
             self._loop.at(max(self._rest_until, min(looks, default=now + 1e9)), self.sample)
             self._loop.changed.notify_all()
 
+    def _choose_first(self, candidates: list[SocketId]) -> None:
+        if len(candidates) > 1:  # The kernel lists them in the order of a hash.
+            self._wire.catch_up()
+            rank = {route: index for index, route in enumerate(self._wire.latest())}
+            candidates.sort(key=lambda each: rank.get((each.local, each.peer), len(rank)))
+        if candidates:
+            self.choose_subject(candidates[0])
+
     def _update(self, identity: SocketId, state: SocketState, now: float) -> None:
         if identity not in self._live:
             self.sockets[identity] = self._live[identity] = Tracked(state, now, now)
-            if self.subject is None and identity.side == self.subject_side and identity not in self.bystanders:
-                self.choose_subject(identity)
         if self._live[identity].update(state, now):
             self._journal.emit(Sampled(now, identity, state))
 

@@ -27,7 +27,7 @@ class Wire:
         loop.when_readable(capture.descriptor, lambda: self._take(capture.read()))
 
     def latest(self) -> dict[tuple[str, str], Segment]:
-        """The last segment from each source to each destination."""
+        """The last segment from each source to each destination, in the order in which they first spoke."""
         return {ends(route): segment for route, segment in self._latest.items()}
 
     def pause_when_quiet(self) -> None:
