@@ -44,7 +44,7 @@ class Owners:
         for identity, tracked in held.items():
             if identity in self.own:
                 if not tracked.options:  # Its setsockopt() says when to read again.
-                    with suppress(OSError):  # Another thread has just closed it.
+                    with suppress(OSError, ValueError):  # Another thread has just closed it.
                         self._inspect(identity, tracked, self.own[identity].fileno())
             elif tracked.holder and (not tracked.adopted or now - (tracked.recorded_at or now) < 20 * SETTLE_S):
                 self._inspect_borrowed(identity, tracked, tracked.holder)
